@@ -1,0 +1,5 @@
+//! Dense arrays: shapes, windows, and element-wise work.
+
+mod scan;
+
+pub use scan::exclusive_scan;

@@ -1,0 +1,1 @@
+//! Files: bytes to host data and back.

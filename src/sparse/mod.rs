@@ -1,0 +1,1 @@
+//! Sparse matrices: checking, analysis, device layouts and products.

@@ -1,0 +1,1 @@
+//! B-splines: knots, fitting and evaluation.
