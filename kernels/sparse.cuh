@@ -1,0 +1,35 @@
+// What the sparse kernels share.
+#pragma once
+
+#include "common.cuh"
+
+// Lets a kernel index a by-value argument, or call its methods, without copying it to the stack.
+#ifdef __CUDA_ARCH__
+#define GRID_CONSTANT __grid_constant__
+#else
+#define GRID_CONSTANT
+#endif
+
+// As in `src/sparse/operator.rs`.
+constexpr int PRODUCT_THREADS = 512;
+constexpr u32 NO_INDEX = 0xffffffffu;
+
+template <class T>
+struct CsrView {
+  const u32* starts;
+  const u32* columns;
+  const T* values;
+  u32 rows, cols;
+};
+
+DEVICE u32 lanes_below() { return (1u << lane_index()) - 1; }
+
+// `for_each_row` for a layout that gives each row a thread.
+template <class Layout, class X, class Finish>
+DEVICE void thread_for_each_row(const Layout& a, X x, Finish finish) {
+  u32 step = gridDim.x * blockDim.x;
+  for (u32 i = blockIdx.x * blockDim.x + threadIdx.x; i - lane_index() < a.rows; i += step) {
+    auto sum = a.row(i, x);
+    if (i < a.rows) finish(i, sum);
+  }
+}

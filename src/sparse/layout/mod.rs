@@ -1,0 +1,3 @@
+//! The layouts. `kernels/layouts.cuh` has their device side.
+
+pub mod rows;
