@@ -9,6 +9,8 @@ pub mod device;
 pub mod dtype;
 pub mod error;
 pub mod formats;
+pub mod limits;
+pub mod session;
 pub mod solver;
 pub mod sparse;
 pub mod spline;
