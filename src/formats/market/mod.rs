@@ -1,0 +1,131 @@
+//! Matrix Market: a banner, a size line, then one entry a line.
+
+mod body;
+mod header;
+mod symmetry;
+
+use super::inflate::InflatedCap;
+use super::matrix::{Entries, Triplets};
+use super::reserved::Reserved;
+use super::stream::element_count;
+use super::text::Text;
+use super::{ArrayStream, ReadLimits};
+use crate::dtype::Element;
+use crate::error;
+use crate::error::Result;
+use header::{Field, Header, Symmetry};
+use symmetry::mirrored;
+
+/// Whether the text begins like a banner, even a misspelt one: that is no comment above a table.
+pub fn claims(text: &Text) -> bool {
+    let first = text.block.bytes().trim_ascii_start();
+    matches!(first, [b'%', b'%', letter, ..] if letter.is_ascii_graphic() && *letter != b'%')
+        || is_banner(first)
+}
+
+pub fn is_banner(line: &[u8]) -> bool {
+    const WORD: &[u8] = b"%matrixmarket";
+    let line = if line.starts_with(b"%%") {
+        &line[1..]
+    } else {
+        line
+    };
+    line.get(..WORD.len())
+        .is_some_and(|start| start.eq_ignore_ascii_case(WORD))
+}
+
+pub fn read_matrix(mut text: Text, limits: &ReadLimits) -> Result<Triplets> {
+    let header = Header::read(&mut text)?;
+    if !header.coordinate {
+        return Triplets::from_dense(dense::<f64>(text, &header, limits)?, limits);
+    }
+    Ok(Triplets {
+        shape: header.shape,
+        runs: sparse(text, &header, limits)?,
+    })
+}
+
+/// One column becomes a vector, since that is how the format writes one.
+pub fn read_array(mut text: Text, limits: &ReadLimits) -> Result<ArrayStream<'static>> {
+    let header = Header::read(&mut text)?;
+    let mut array = match header.field {
+        Field::Integer => dense::<i64>(text, &header, limits)?,
+        _ => dense::<f64>(text, &header, limits)?,
+    };
+    if header.shape[1] == 1 {
+        array.shape.pop();
+        array.fortran_order = false;
+    }
+    Ok(array)
+}
+
+fn sparse<T: Value>(text: Text, header: &Header, limits: &ReadLimits) -> Result<Vec<Entries<T>>> {
+    let mut runs = body::read(text, header, limits)?;
+    symmetry::complete(&mut runs, header.symmetry, limits)?;
+    Ok(runs)
+}
+
+fn dense<T: Value>(
+    text: Text,
+    header: &Header,
+    limits: &ReadLimits,
+) -> Result<ArrayStream<'static>> {
+    let (shape, [rows, cols]) = (header.shape.to_vec(), header.shape);
+    let len = element_count(&shape)?;
+    if header.coordinate {
+        // Filling in the zeros inflates the file as surely as gzip does.
+        InflatedCap::new(limits).admits((len * size_of::<T>()) as u64)?;
+        let runs = sparse::<T>(text, header, limits)?;
+        let mut values = Reserved::<T>::zeros(len, limits)?;
+        for (row, col, value) in runs.iter().flat_map(Entries::iter) {
+            let sum = &mut values[row as usize * cols + col as usize];
+            *sum = sum.plus(value)?;
+        }
+        return Ok(ArrayStream::parsed(vec![values], shape, false));
+    }
+    let runs = body::read::<T>(text, header, limits)?;
+    let pieces: Vec<_> = runs.into_iter().map(|run| run.values).collect();
+    if header.symmetry == Symmetry::General {
+        return Ok(ArrayStream::parsed(pieces, shape, true));
+    }
+    let mut values = Reserved::zeros(len, limits)?;
+    let below = usize::from(header.symmetry == Symmetry::Skew);
+    let triangle = (0..cols).flat_map(|col| (col + below..rows).map(move |row| (row, col)));
+    for (&value, (row, col)) in pieces.iter().flat_map(|piece| piece.iter()).zip(triangle) {
+        values[col * cols + row] = mirrored(value, header.symmetry)?;
+        values[row * cols + col] = value;
+    }
+    Ok(ArrayStream::parsed(vec![values], shape, false))
+}
+
+/// `f64`, or `i64` for an integer file that is read as an array.
+trait Value: Element {
+    fn plus(self, other: Self) -> Result<Self>;
+    fn negated(self) -> Option<Self>;
+}
+
+impl Value for f64 {
+    fn plus(self, other: Self) -> Result<Self> {
+        Ok(self + other)
+    }
+
+    fn negated(self) -> Option<Self> {
+        Some(-self)
+    }
+}
+
+impl Value for i64 {
+    fn plus(self, other: Self) -> Result<Self> {
+        let overflow = || {
+            error!(
+                BadFile,
+                "duplicate entries sum past 64 bits: declare the field `real`"
+            )
+        };
+        self.checked_add(other).ok_or_else(overflow)
+    }
+
+    fn negated(self) -> Option<Self> {
+        self.checked_neg()
+    }
+}
