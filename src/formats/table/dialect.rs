@@ -37,7 +37,10 @@ impl Dialect {
         let candidates =
             |line| stated.map_or_else(|| candidate_separators(line), |stated| vec![stated]);
         let first_row = lines.clone().find_map(|(number, line)| {
-            let all_numbers = |separator: &Separator| filled(*separator, line).all(is_number);
+            let all_numbers = |separator: &Separator| {
+                let mut cells = filled(*separator, line).peekable();
+                cells.peek().is_some() && cells.all(is_number)
+            };
             Some((
                 number,
                 line,

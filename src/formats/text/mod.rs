@@ -15,9 +15,10 @@ use std::io::Read;
 use std::sync::mpsc;
 
 /// Small enough to stay in a core's cache between the socket and the parser.
-const BLOCK_BYTES: usize = 512 << 10;
+/// A fuzzer's short inputs must cross blocks too.
+const BLOCK_BYTES: usize = if cfg!(fuzzing) { 256 } else { 512 << 10 };
 /// A block grows to its size from this, so that a small file takes little memory.
-const FIRST_READ_BYTES: usize = 4 << 10;
+const FIRST_READ_BYTES: usize = BLOCK_BYTES / 128;
 
 pub fn bad_line(line: u64, what: impl Display) -> Error {
     error!(BadFile, "line {line}: {what}").with("line", line)
