@@ -17,7 +17,7 @@ POISON = 0xFFFFFFFF
 @pytest.fixture(scope="module")
 def module(tmp_path_factory: pytest.TempPathFactory) -> Path:
     image = tmp_path_factory.mktemp("emulator") / "self_test.so"
-    build = [HERE.parent / "nvcc", HERE / "self_test.cu", "-o", image]
+    build: list[str | Path] = [HERE.parent / "nvcc", HERE / "self_test.cu", "-o", image]
     subprocess.run([ROOT / "scripts/emulate", *build], check=True)
     return image
 
