@@ -6,6 +6,7 @@
 // As in `src/sparse/layout/diagonals.rs`.
 constexpr int MOST_DIAGONALS = 128;
 constexpr int MOST_STENCIL_POINTS = 32;
+constexpr int MOST_KINDS = 256;
 // Offsets come in groups of this many. The last is filled up with one that misses every column.
 constexpr int TERM_GROUP = 8;
 

@@ -24,6 +24,20 @@ struct CsrView {
 
 DEVICE u32 lanes_below() { return (1u << lane_index()) - 1; }
 
+template <class T>
+DEVICE T warp_max(T value) {
+  for (int step = WARP / 2; step; step /= 2)
+    value = max(value, __shfl_xor_sync(FULL_WARP, value, step));
+  return value;
+}
+
+// SplitMix64's finaliser, as in `src/sparse/ordering.rs`.
+DEVICE u64 mix_bits(u64 bits) {
+  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9ull;
+  bits = (bits ^ bits >> 27) * 0x94d049bb133111ebull;
+  return bits ^ bits >> 31;
+}
+
 // `for_each_row` for a layout that gives each row a thread.
 template <class Layout, class X, class Finish>
 DEVICE void thread_for_each_row(const Layout& a, X x, Finish finish) {

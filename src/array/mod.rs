@@ -129,6 +129,12 @@ impl Array {
         }
     }
 
+    /// The elements in C order, in a buffer that is this array's storage if it can be.
+    pub fn into_buffer<T: Element>(self, call: &Call) -> Result<Buffer<T>> {
+        let storage = Arc::into_inner(self.into_own(call, T::DTYPE)?.storage);
+        Ok(storage.expect("nothing else shares it").cast())
+    }
+
     fn copied(&self, call: &Call, dtype: DType) -> Result<Self> {
         let copy = Self::unwritten(call, dtype, self.shape())?;
         // SAFETY: the copy is new.

@@ -1,7 +1,7 @@
 //! A matrix in the layout that moves the fewest bytes in a product.
 
 use super::Csr;
-use super::layout::rows::Rows;
+use super::layout::{Layout, MOST_SLOTS};
 use crate::device::{Arg, Buffer, Call, Launch};
 use crate::dtype::Real;
 use crate::error::Result;
@@ -15,7 +15,7 @@ pub const MOST_BLOCKS: usize = 1024;
 pub struct Operator<T> {
     pub rows: usize,
     pub cols: usize,
-    layout: Rows<T>,
+    layout: Layout<T>,
 }
 
 /// Where the pieces of a giant row meet. One serves all of a call's products.
@@ -26,9 +26,19 @@ pub struct Scratch {
 
 impl Scratch {
     pub fn new(call: &Call) -> Result<Self> {
+        Self::sized(call, call.gpu().is_some())
+    }
+
+    /// One that serves only this operator, and usually costs nothing.
+    pub(super) fn for_one<T: Real>(call: &Call, operator: &Operator<T>) -> Result<Self> {
+        let needed = matches!(&operator.layout, Layout::Rows(rows) if rows.has_giant_rows());
+        Self::sized(call, needed)
+    }
+
+    fn sized(call: &Call, needed: bool) -> Result<Self> {
         Ok(Self {
-            partials: call.alloc(1)?,
-            arrivals: call.zeros(1)?,
+            partials: call.alloc(if needed { MOST_SLOTS } else { 0 })?,
+            arrivals: call.zeros(needed.into())?,
         })
     }
 }
@@ -56,60 +66,115 @@ impl Arg for Packed {
 impl<T: Real> Operator<T> {
     /// Columns may be in any order, but none may repeat within a row. `symmetric` promises that
     /// the matrix equals its transpose exactly.
-    pub fn new(_call: &Call, csr: &Csr<T>, _symmetric: bool) -> Result<Self> {
+    pub fn new(call: &Call, csr: &Csr<T>, symmetric: bool) -> Result<Self> {
         Ok(Self {
             rows: csr.rows,
             cols: csr.cols,
-            layout: Rows { csr: csr.clone() },
+            layout: Layout::choose(call, csr, symmetric)?,
         })
     }
 
     /// The operator of a matrix with this one's pattern.
     pub fn with_values(&self, call: &Call, csr: &Csr<T>, symmetric: bool) -> Result<Self> {
-        Self::new(call, csr, symmetric)
+        Ok(self.with_layout(self.layout.with_values(call, csr, symmetric)?))
+    }
+
+    /// This matrix times `scale`, in single precision. It shares this one's indices.
+    pub fn to_f32(&self, call: &Call, scale: f64) -> Result<Operator<f32>> {
+        Ok(self.with_layout(self.layout.to_f32(call, scale)?))
+    }
+
+    fn with_layout<U>(&self, layout: Layout<U>) -> Operator<U> {
+        Operator {
+            rows: self.rows,
+            cols: self.cols,
+            layout,
+        }
     }
 
     /// The memory that it holds, some of which it may share with its CSR.
     pub fn bytes(&self) -> usize {
-        self.layout.csr.bytes()
+        match &self.layout {
+            Layout::Rows(rows) => rows.csr.bytes() + rows.list_bytes(),
+            _ => self.bytes_beside_csr(),
+        }
+    }
+
+    /// The memory that it adds to its CSR's.
+    pub fn bytes_beside_csr(&self) -> usize {
+        match &self.layout {
+            Layout::Rows(rows) => rows.list_bytes(),
+            Layout::Sliced(sliced) => sliced.bytes(),
+            Layout::Diagonals(diagonals) => diagonals.values.byte_len(),
+            Layout::Stencil(stencil) => stencil.bytes(),
+        }
+    }
+
+    /// The bytes of the matrix that one product reads.
+    pub fn traffic(&self) -> usize {
+        match &self.layout {
+            Layout::Sliced(sliced) => sliced.traffic(),
+            _ => self.bytes(),
+        }
     }
 
     /// The layout's name in `FOR_EACH_LAYOUT`.
     pub fn suffix(&self) -> &'static str {
-        "csr"
+        match self.layout {
+            Layout::Rows(_) => "csr",
+            Layout::Sliced(_) => "sliced",
+            Layout::Diagonals(_) => "diagonals",
+            Layout::Stencil(_) => "stencil",
+        }
+    }
+
+    /// The layout's name for a user.
+    pub fn layout_name(&self) -> &'static str {
+        match &self.layout {
+            Layout::Diagonals(diagonals) if diagonals.upper_only => "symmetric-diagonals",
+            _ => self.suffix(),
+        }
+    }
+
+    /// Whether some rows are too long for one thread, and so for `row` and `for_each_entry`.
+    pub fn has_long_rows(&self) -> bool {
+        matches!(&self.layout, Layout::Rows(rows) if rows.has_long_rows())
     }
 
     pub fn argument(&self, scratch: &Scratch) -> Packed {
-        Packed::of(&[self.layout.argument(scratch)])
+        match &self.layout {
+            Layout::Rows(rows) => rows.argument(scratch),
+            Layout::Sliced(sliced) => sliced.argument(),
+            Layout::Diagonals(diagonals) => diagonals.argument(),
+            Layout::Stencil(stencil) => stencil.argument(),
+        }
     }
 
     /// The shape for a kernel that calls `for_each_row`, and its number of blocks.
     pub fn launch(&self, call: &Call, kernel: &str) -> Result<(Launch, usize)> {
         let gpu = call.gpu().expect("kernels run on a GPU");
-        let resident = gpu.resident_blocks(kernel, PRODUCT_THREADS, 0)?;
-        let wanted = (self.rows * self.layout.lanes()).div_ceil(PRODUCT_THREADS);
-        let blocks = wanted.min(resident).clamp(1, MOST_BLOCKS);
+        let threads = match &self.layout {
+            Layout::Rows(rows) => rows.threads(),
+            _ => self.rows,
+        };
+        let mut blocks = threads.div_ceil(PRODUCT_THREADS).clamp(1, MOST_BLOCKS);
+        if blocks > gpu.multiprocessors {
+            blocks = blocks.min(gpu.resident_blocks(kernel, PRODUCT_THREADS, 0)?);
+        }
         Ok((Launch::new(blocks, PRODUCT_THREADS), blocks))
     }
 
     /// Fills `out` with rows of A x from `first` on, for a `cpu.rs`. Both may hold several
     /// interleaved vectors.
     pub fn rows_on_cpu(&self, first: usize, x: &[T], out: &mut [T]) {
-        match x.len().checked_div(self.cols) {
-            None | Some(0) => out.fill(T::zero()),
-            Some(width) => self.layout.rows_on_cpu(first, x, width, out),
+        let Some(width @ 1..) = x.len().checked_div(self.cols) else {
+            return out.fill(T::zero());
+        };
+        match &self.layout {
+            Layout::Rows(rows) => rows.rows_on_cpu(first, x, width, out),
+            Layout::Diagonals(diagonals) => diagonals.rows_on_cpu(first, x, width, out),
+            Layout::Stencil(stencil) => stencil.rows_on_cpu(first, x, width, out),
+            Layout::Sliced(_) => unreachable!("only a GPU slices its matrices"),
         }
-    }
-}
-
-impl Operator<f64> {
-    /// This matrix times `scale`, in single precision. It shares this one's indices.
-    pub fn to_f32(&self, call: &Call, scale: f64) -> Result<Operator<f32>> {
-        let csr = &self.layout.csr;
-        let mut values = call.alloc::<f32>(csr.entries())?;
-        for (to, from) in values.host_mut().iter_mut().zip(csr.values.host()) {
-            *to = (from * scale) as f32;
-        }
-        Operator::new(call, &csr.with_values(values), false)
     }
 }

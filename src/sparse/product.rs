@@ -125,7 +125,7 @@ impl<T: Real> Operator<T> {
         }
         let matrix = self.argument(scratch);
         let from = |column| formula.argument(x, &y, width, column);
-        if width.is_multiple_of(4) && x.address().is_multiple_of(16) {
+        if width.is_multiple_of(4) && x.address().is_multiple_of(16) && !self.has_long_rows() {
             let kernel = format!("block_product_{}_{}", self.suffix(), T::DTYPE);
             return (0..width).step_by(BLOCK_COLUMNS).try_for_each(|column| {
                 let columns = (width - column).min(BLOCK_COLUMNS) as u32;

@@ -1,62 +1,164 @@
 //! CSR as a layout: for small matrices, for long or uneven rows, and for the CPU.
+//! `kernels/layout_csr.cuh` says how a GPU shares the rows out.
 
+use crate::device::{Arg, Buffer, Call};
 use crate::dtype::Real;
-use crate::sparse::{Csr, Scratch};
-use bytemuck::{Pod, Zeroable};
+use crate::error::Result;
+use crate::sparse::pattern::WARP;
+use crate::sparse::shuffle::select;
+use crate::sparse::{Csr, Packed, Scratch};
+use multiversion::multiversion;
+use std::sync::Arc;
+
+/// The entries that a lane has in flight, as in `kernels/layout_csr.cuh`.
+const AT_ONCE: usize = 4;
+const LONGEST_FOR_WARP: usize = 2048;
+/// A matrix is cut into at most this many pieces, and so has at most as many giant rows.
+const MOST_PIECES: usize = 2048;
+const LEAST_PIECE: usize = 8192;
+pub const MOST_SLOTS: usize = 2 * MOST_PIECES + 1;
+/// Short rows get one lane each, once there are enough of them to fill the card that way.
+const LEAST_STREAMED_ROWS: usize = 1 << 17;
+const LONGEST_STREAMED_MEAN: usize = 24;
 
 pub struct Rows<T> {
     pub csr: Csr<T>,
-}
-
-/// As `CsrLayout` in `kernels/layout_csr.cuh`.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Argument {
-    starts: u64,
-    columns: u64,
-    values: u64,
-    long_rows: u64,
-    giant_rows: u64,
-    partials: u64,
-    arrivals: u64,
-    shape: [u32; 2],
-    lanes_log2: u32,
-    longest_plain: u32,
-    long_count: u32,
-    giant_count: u32,
-    piece: u32,
-    slots: u32,
+    /// Those for a warp, those for a block, and the giants. The CPU lists none.
+    long_rows: Arc<[Buffer<u32>; 3]>,
 }
 
 impl<T: Real> Rows<T> {
-    pub fn lanes(&self) -> usize {
-        let mean = self.csr.entries() / self.csr.rows.max(1);
-        mean.div_ceil(4).next_power_of_two().min(32)
+    pub fn new(call: &Call, csr: &Csr<T>, longest_row: usize) -> Result<Self> {
+        let list = |above: usize, up_to: usize| {
+            if call.gpu().is_none() || longest_row <= above || up_to <= above {
+                return call.alloc(0);
+            }
+            let listed = |i| (above + 1..=up_to).contains(&csr.range(i).len());
+            let [rows, above, up_to] = [csr.rows, above, up_to].map(|size| size as u32);
+            let args: [&dyn Arg; _] = [&*csr.starts, &rows, &above, &up_to];
+            select(call, ("layout_flag_lengths", &args), csr.rows, listed)
+        };
+        let long_rows = [
+            list(longest_plain(csr), LONGEST_FOR_WARP)?,
+            list(LONGEST_FOR_WARP, piece(csr))?,
+            list(piece(csr), longest_row)?,
+        ];
+        Ok(Self {
+            csr: csr.clone(),
+            long_rows: Arc::new(long_rows),
+        })
     }
 
-    pub fn argument(&self, scratch: &Scratch) -> Argument {
-        Argument {
-            starts: self.csr.starts.address(),
-            columns: self.csr.columns.address(),
-            values: self.csr.values.address(),
-            partials: scratch.partials.address(),
-            arrivals: scratch.arrivals.address(),
-            shape: [self.csr.rows as u32, self.csr.cols as u32],
-            lanes_log2: self.lanes().ilog2(),
-            longest_plain: u32::MAX,
-            ..Zeroable::zeroed()
-        }
+    pub fn with_csr<U>(&self, csr: Csr<U>) -> Rows<U> {
+        let long_rows = self.long_rows.clone();
+        Rows { csr, long_rows }
+    }
+
+    pub fn list_bytes(&self) -> usize {
+        self.long_rows.iter().map(Buffer::byte_len).sum()
+    }
+
+    pub fn has_long_rows(&self) -> bool {
+        self.list_bytes() > 0
+    }
+
+    pub fn has_giant_rows(&self) -> bool {
+        !self.long_rows[2].is_empty()
+    }
+
+    /// How many threads it has work for.
+    pub fn threads(&self) -> usize {
+        let for_long_rows = usize::from(self.has_long_rows()) * self.csr.entries() / AT_ONCE;
+        for_long_rows.max(self.csr.rows * lanes(&self.csr))
+    }
+
+    /// A kernel's `CsrLayout<T>`.
+    pub fn argument(&self, scratch: &Scratch) -> Packed {
+        let csr = &self.csr;
+        let counts @ [_, _, giants] = self.long_rows.each_ref().map(Buffer::len);
+        let slots = usize::from(giants > 0) * (csr.entries() / piece(csr) + giants);
+        let lanes_log2 = lanes(csr).ilog2() as usize;
+        let narrow = |size: usize| size as u32;
+        Packed::of(&[csr.starts.address(), csr.columns.address()])
+            .and(&[csr.values.address()])
+            .and(&self.long_rows.each_ref().map(Buffer::address))
+            .and(&[scratch.partials.address(), scratch.arrivals.address()])
+            .and(&[csr.rows, csr.cols, lanes_log2, longest_plain(csr)].map(narrow))
+            .and(&counts.map(narrow))
+            .and(&[piece(csr), slots, 0].map(narrow))
     }
 
     pub fn rows_on_cpu(&self, first: usize, x: &[T], width: usize, out: &mut [T]) {
-        for (i, sums) in (first..).zip(out.chunks_exact_mut(width)) {
-            let (columns, values) = self.csr.row(i);
-            sums.fill(T::zero());
-            for (&j, &value) in columns.iter().zip(values) {
-                for (sum, &x) in sums.iter_mut().zip(&x[j as usize * width..]) {
-                    *sum += value * x;
-                }
-            }
+        match width {
+            1 => single_products(&self.csr, first, x, out),
+            _ => interleaved_products(&self.csr, first, x, width, out),
         }
     }
+}
+
+fn lanes<T: Real>(csr: &Csr<T>) -> usize {
+    let mean = csr.entries() / csr.rows.max(1);
+    match csr.rows >= LEAST_STREAMED_ROWS && mean <= LONGEST_STREAMED_MEAN {
+        true => 1,
+        false => mean.div_ceil(AT_ONCE).next_power_of_two().min(WARP),
+    }
+}
+
+fn longest_plain<T: Real>(csr: &Csr<T>) -> usize {
+    (lanes(csr) * LONGEST_FOR_WARP / WARP).max(AT_ONCE * WARP)
+}
+
+fn piece<T: Real>(csr: &Csr<T>) -> usize {
+    csr.entries().div_ceil(MOST_PIECES).max(LEAST_PIECE)
+}
+
+/// Several sums run side by side, so that a long row does not wait for each addition.
+fn single_products<T: Real>(csr: &Csr<T>, first: usize, x: &[T], out: &mut [T]) {
+    let (columns, values) = (csr.columns.host(), csr.values.host());
+    for (out, ends) in out.iter_mut().zip(csr.starts.host()[first..].windows(2)) {
+        let range = ends[0] as usize..ends[1] as usize;
+        let (column_groups, last_columns) = columns[range.clone()].as_chunks::<AT_ONCE>();
+        let (value_groups, last_values) = values[range].as_chunks::<AT_ONCE>();
+        let mut sums = [T::zero(); AT_ONCE];
+        for (columns, values) in column_groups.iter().zip(value_groups) {
+            for lane in 0..AT_ONCE {
+                sums[lane] += values[lane] * x[columns[lane] as usize];
+            }
+        }
+        let so_far = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+        let rest = last_columns.iter().zip(last_values);
+        *out = rest.fold(so_far, |sum, (&j, &value)| sum + value * x[j as usize]);
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn interleaved_products<T: Real>(csr: &Csr<T>, first: usize, x: &[T], width: usize, out: &mut [T]) {
+    for (i, out) in (first..).zip(out.chunks_exact_mut(width)) {
+        let done = in_groups::<T, 16>(csr.row(i), x, 0, out);
+        let done = in_groups::<T, 4>(csr.row(i), x, done, out);
+        in_groups::<T, 1>(csr.row(i), x, done, out);
+    }
+}
+
+/// Fills `out` from `done` on in groups whose sums stay in registers, and says how far it got.
+#[inline(always)]
+fn in_groups<T: Real, const GROUP: usize>(
+    (columns, values): (&[u32], &[T]),
+    x: &[T],
+    mut done: usize,
+    out: &mut [T],
+) -> usize {
+    let width = out.len();
+    while done + GROUP <= width {
+        let mut sums = [T::zero(); GROUP];
+        for (&j, &value) in columns.iter().zip(values) {
+            let x = &x[j as usize * width + done..][..GROUP];
+            sums.iter_mut()
+                .zip(x)
+                .for_each(|(sum, &x)| *sum += value * x);
+        }
+        out[done..done + GROUP].copy_from_slice(&sums);
+        done += GROUP;
+    }
+    done
 }
