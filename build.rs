@@ -68,7 +68,10 @@ fn compile_all(nvcc: &Path, cache: &Path) -> BTreeSet<PathBuf> {
     let sources = fs::read_dir("kernels").expect("kernels/ exists").flatten();
     let sources = sources
         .map(|entry| entry.path())
-        .filter(|path| path.extension().is_some_and(|ending| ending == "cu"));
+        .filter(|path| path.extension().is_some_and(|ending| ending == "cu"))
+        .filter(|path| {
+            !path.ends_with("trap.cu") || env::var_os("CARGO_FEATURE_FAULT_INJECTION").is_some()
+        });
     let (sources, images) = (Mutex::new(sources), Mutex::new(BTreeSet::new()));
     let next_source = || sources.lock().unwrap().next();
     let jobs = env::var("NUM_JOBS").map_or(1, |jobs| jobs.parse().unwrap_or(1));

@@ -2,6 +2,7 @@
 //! device's.
 
 use crate::error::Result;
+use bytes::Bytes;
 use bytesize::ByteSize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -109,6 +110,24 @@ impl Reservation {
         self.budget.take(bytes)?;
         self.bytes += bytes;
         Ok(())
+    }
+
+    /// Bytes that stay reserved, as far as they need to, until their last user drops them.
+    pub fn covering(mut self, bytes: Vec<u8>) -> Bytes {
+        struct Covered {
+            bytes: Vec<u8>,
+            _reservation: Reservation,
+        }
+        impl AsRef<[u8]> for Covered {
+            fn as_ref(&self) -> &[u8] {
+                &self.bytes
+            }
+        }
+        self.shrink(self.bytes.saturating_sub(bytes.capacity() as u64));
+        Bytes::from_owner(Covered {
+            bytes,
+            _reservation: self,
+        })
     }
 
     pub fn shrink(&mut self, bytes: u64) {

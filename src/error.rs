@@ -40,6 +40,13 @@ pub enum Code {
     Draining,
 }
 
+impl Code {
+    pub fn name(self) -> String {
+        let name = serde_json::to_value(self).unwrap_or_default();
+        name.as_str().unwrap_or_default().to_owned()
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Error {
     pub code: Code,

@@ -5,11 +5,14 @@
 pub mod amg;
 pub mod array;
 pub mod budget;
+pub mod cli;
 pub mod device;
 pub mod dtype;
 pub mod error;
 pub mod formats;
+pub mod http;
 pub mod limits;
+pub mod ops;
 pub mod session;
 pub mod solver;
 pub mod sparse;

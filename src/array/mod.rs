@@ -13,7 +13,7 @@ pub use region::{Region, element_count};
 pub use scan::exclusive_scan;
 pub use window::{Frame, Window};
 
-use crate::device::{Buffer, Call, Span};
+use crate::device::{Buffer, Call, Span, SpanMut};
 use crate::dtype::{DType, Element};
 use crate::error::Result;
 use crate::{bail, ensure};
@@ -103,7 +103,7 @@ impl Array {
         self.with_region(self.region.clone().transposed())
     }
 
-    fn overlaps(&self, other: &Array) -> bool {
+    pub fn overlaps(&self, other: &Array) -> bool {
         Arc::ptr_eq(&self.storage, &other.storage) && self.region.overlaps(&other.region)
     }
 
@@ -149,9 +149,22 @@ impl Array {
 
     /// The bytes of a contiguous array.
     pub fn bytes(&self) -> Span<'_, u8> {
+        self.storage.span().slice(self.byte_range())
+    }
+
+    /// The bytes of a contiguous array, to write.
+    ///
+    /// # Safety
+    /// As for [`Self::assign`].
+    pub unsafe fn leased_bytes(&self) -> SpanMut<'_, u8> {
+        // SAFETY: the caller's promise.
+        unsafe { self.storage.leased_mut(self.byte_range()) }
+    }
+
+    fn byte_range(&self) -> std::ops::Range<usize> {
         assert!(self.region.is_contiguous());
         let start = self.region.offset * self.dtype.size();
-        self.storage.span().slice(start..start + self.byte_len())
+        start..start + self.byte_len()
     }
 
     /// Overwrites the elements with those of `source`, which has the same shape. If it fails,
@@ -191,8 +204,8 @@ impl Array {
         }
     }
 
-    /// Σ xᵢ yᵢ in f64, summed in a fixed order, as an array of no axes.
-    pub fn dot(&self, call: &Call, other: &Array) -> Result<Array> {
+    /// Writes Σ xᵢ yᵢ, summed in f64 in a fixed order.
+    pub fn dot(&self, call: &Call, other: &Array, sum: SpanMut<f64>) -> Result<()> {
         ensure!(
             self.shape() == other.shape(),
             ShapeMismatch,
@@ -202,10 +215,8 @@ impl Array {
         );
         let x = self.packed(call, self.dtype)?;
         let y = other.packed(call, other.dtype)?;
-        let mut sum = call.alloc::<f64>(1)?;
         // SAFETY: both are contiguous, with this many elements.
-        unsafe { steps(call).dot(call, [x.place(), y.place()], x.len(), sum.span_mut()) }?;
-        Ok(Array::new(sum, Vec::new()))
+        unsafe { steps(call).dot(call, [x.place(), y.place()], x.len(), sum) }
     }
 }
 

@@ -184,12 +184,13 @@ impl<'c> Download<'c> {
 
     pub fn finish(mut self) -> Result<Vec<Bytes>> {
         self.call.wait()?;
-        let share = |block: Block| match block.filled {
-            // A slow reader of a small response should not tie up a whole block.
-            ..=DIRECT_BYTES => Bytes::copy_from_slice(block.as_ref()),
-            _ => Bytes::from_owner(block),
+        // A small piece should not tie up a whole block while the client reads.
+        let share = |block: Block| match block.filled <= BLOCK_BYTES / 8 {
+            true => (self.call.reserve_host(block.filled))
+                .map(|reservation| reservation.covering(block.as_ref().to_vec())),
+            false => Ok(Bytes::from_owner(block)),
         };
-        Ok(self.blocks.drain(..).map(share).collect())
+        self.blocks.drain(..).map(share).collect()
     }
 
     fn copy_to<T: Pod>(self, target: &mut [T]) -> Result<()> {

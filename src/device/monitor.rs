@@ -23,19 +23,19 @@ pub struct Progress {
     pub residual: Option<f64>,
 }
 
-#[derive(Debug, Default)]
 pub struct Monitor {
     cancelled: AtomicBool,
-    /// Cancels all the calls of a session at once.
-    session_closed: Arc<AtomicBool>,
+    /// Whether the client has hung up, or the session has closed.
+    is_abandoned: Box<dyn Fn() -> bool + Send + Sync>,
     progress: Mutex<Progress>,
 }
 
 impl Monitor {
-    pub fn new(session_closed: Arc<AtomicBool>) -> Arc<Self> {
+    pub fn new(is_abandoned: impl Fn() -> bool + Send + Sync + 'static) -> Arc<Self> {
         Arc::new(Self {
-            session_closed,
-            ..Self::default()
+            cancelled: AtomicBool::new(false),
+            is_abandoned: Box::new(is_abandoned),
+            progress: Mutex::default(),
         })
     }
 
@@ -44,7 +44,7 @@ impl Monitor {
     }
 
     pub fn is_cancelled(&self) -> bool {
-        self.cancelled.load(Relaxed) || self.session_closed.load(Relaxed)
+        self.cancelled.load(Relaxed) || (self.is_abandoned)()
     }
 
     pub fn progress(&self) -> Progress {

@@ -56,6 +56,7 @@ pub struct Waste {
 
 /// A session's transfers by entry and reason, and the waste among them, each largest first.
 #[derive(Debug, Serialize, ToSchema)]
+#[schema(as = TransfersResponse)]
 pub struct Report {
     pub totals: Totals,
     pub transfers: Vec<Transfer>,

@@ -76,12 +76,11 @@ impl<'a> Lease<'a> {
         })
     }
 
-    /// Deleting waits for earlier calls to start, but not for them to end.
-    pub fn delete(
+    /// Retaining and deleting wait for earlier calls to start, but not for them to end.
+    pub fn change_holds(
         &mut self,
         name: &Name,
-        finalize: bool,
-        precondition: impl FnOnce(&Table) -> Result<()>,
+        change: impl FnOnce(&mut Table) -> Result<Row>,
     ) -> Result<Row> {
         let (window, writes, required) = (None, true, true);
         let uses = [Use {
@@ -91,9 +90,8 @@ impl<'a> Lease<'a> {
             required,
         }];
         self.when_free(&uses, true, |lease, state| {
-            precondition(&state.table)?;
             let in_use = state.in_use(name, lease.id);
-            state.table.delete(name, finalize, in_use)
+            change(&mut state.table).map(|row| Row { in_use, ..row })
         })
     }
 
@@ -169,6 +167,9 @@ impl<'a> Lease<'a> {
 
     fn hold(&mut self, name: &Name, table: &Table) -> bool {
         let Some(found) = table.find(name) else {
+            if let Some(deleted) = self.held.remove(name) {
+                self.call.keep(deleted);
+            }
             return false;
         };
         // Unlike an array, these may be in use without a lease, so this may not be the last owner.

@@ -85,8 +85,14 @@ impl Session {
     }
 
     /// A monitor for one call, which closing the session cancels.
-    pub fn monitor(&self) -> Arc<Monitor> {
-        Monitor::new(self.closed.clone())
+    pub fn monitor(&self, is_abandoned: impl Fn() -> bool + Send + Sync + 'static) -> Arc<Monitor> {
+        let closed = self.closed.clone();
+        Monitor::new(move || closed.load(Relaxed) || is_abandoned())
+    }
+
+    /// Looks at the table with no lease, so what it sees may change at once.
+    pub fn peek<R>(&self, look: impl FnOnce(&Table) -> R) -> R {
+        look(&self.state.lock().table)
     }
 
     pub fn rows(&self) -> Vec<Row> {

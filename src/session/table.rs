@@ -350,16 +350,16 @@ impl Table {
         Ok(())
     }
 
-    pub fn retain(&mut self, name: &Name) -> Result<()> {
+    pub fn retain(&mut self, name: &Name) -> Result<Row> {
         self.entry(name)?;
         self.ensure_no_member(name)?;
         self.entry_mut(name).holds += 1;
         self.bump(name);
-        Ok(())
+        self.row(name, 0)
     }
 
     /// Takes one hold away, or all. Returns the row as it then stands.
-    pub(super) fn delete(&mut self, name: &Name, finalize: bool, in_use: u64) -> Result<Row> {
+    pub fn delete(&mut self, name: &Name, finalize: bool) -> Result<Row> {
         let holds = if finalize {
             0
         } else {
@@ -372,7 +372,7 @@ impl Table {
         }
         self.entry_mut(name).holds = holds;
         self.bump(name);
-        let row = self.row(name, in_use);
+        let row = self.row(name, 0);
         if holds == 0 {
             self.remove(name);
         }
