@@ -20,22 +20,42 @@ pub struct Limits {
     #[arg(long = "max-json-body", env = "RESIDUUM_MAX_JSON_BODY", default_value = "256MiB", value_parser = size)]
     pub json_body: u64,
     /// The values of a result in JSON
-    #[arg(long = "max-inline-values", env = "RESIDUUM_MAX_INLINE_VALUES", default_value = "16000000")]
+    #[arg(
+        long = "max-inline-values",
+        env = "RESIDUUM_MAX_INLINE_VALUES",
+        default_value = "16000000"
+    )]
     pub inline_values: usize,
     /// Open sessions
-    #[arg(long = "max-sessions", env = "RESIDUUM_MAX_SESSIONS", default_value = "1024")]
+    #[arg(
+        long = "max-sessions",
+        env = "RESIDUUM_MAX_SESSIONS",
+        default_value = "1024"
+    )]
     pub sessions: usize,
     /// Entries in a session
-    #[arg(long = "max-entries", env = "RESIDUUM_MAX_ENTRIES", default_value = "65536")]
+    #[arg(
+        long = "max-entries",
+        env = "RESIDUUM_MAX_ENTRIES",
+        default_value = "65536"
+    )]
     pub entries: usize,
     /// Jobs in a session that run, or whose ending has not been fetched
     #[arg(long = "max-jobs", env = "RESIDUUM_MAX_JOBS", default_value = "64")]
     pub jobs: usize,
     /// Steps in a run
-    #[arg(long = "max-steps", env = "RESIDUUM_MAX_STEPS", default_value = "10000")]
+    #[arg(
+        long = "max-steps",
+        env = "RESIDUUM_MAX_STEPS",
+        default_value = "10000"
+    )]
     pub steps: usize,
     /// Repeats of a run
-    #[arg(long = "max-repeats", env = "RESIDUUM_MAX_REPEATS", default_value = "10000000")]
+    #[arg(
+        long = "max-repeats",
+        env = "RESIDUUM_MAX_REPEATS",
+        default_value = "10000000"
+    )]
     pub repeats: u64,
     /// Calls and jobs that wait for a turn
     #[arg(long, env = "RESIDUUM_WAITING_CALLS", default_value = "1024")]
@@ -71,5 +91,7 @@ fn size(text: &str) -> Result<u64, String> {
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|s| (0.0..=1e9).contains(s));
-    seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds")
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or("expected a number of seconds")
 }

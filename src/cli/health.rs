@@ -20,7 +20,9 @@ impl Health {
             SocketAddr::V6(_) => self.listen.set_ip(Ipv6Addr::LOCALHOST.into()),
         }
         let request = ureq::get(format!("http://{}/healthz", self.listen)).config();
-        let request = request.proxy(None).timeout_global(Some(Duration::from_secs(5)));
+        let request = request
+            .proxy(None)
+            .timeout_global(Some(Duration::from_secs(5)));
         request.build().call()?;
         Ok(())
     }

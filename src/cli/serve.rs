@@ -54,7 +54,12 @@ pub struct Serve {
     #[arg(long, env = "RESIDUUM_HOST_MEMORY", help_heading = "Limits")]
     host_memory: Option<ByteSize>,
     /// Calls that use the device at once
-    #[arg(long, env = "RESIDUUM_RUNNING_CALLS", default_value = "16", help_heading = "Limits")]
+    #[arg(
+        long,
+        env = "RESIDUUM_RUNNING_CALLS",
+        default_value = "16",
+        help_heading = "Limits"
+    )]
     running_calls: NonZeroUsize,
     #[command(flatten)]
     limits: Limits,
@@ -89,7 +94,10 @@ impl Serve {
         };
         let ending = runtime.block_on(async {
             let (stops, server) = (signals()?, Server::bind(settings, device)?);
-            println!("Residuum serves {} on http://{}", device.name, server.address);
+            println!(
+                "Residuum serves {} on http://{}",
+                device.name, server.address
+            );
             Ok(server.run(stops).await?)
         });
         // A stuck call would keep the process alive for ever.
@@ -123,7 +131,9 @@ impl Serve {
                     keys.push(line.parse().map_err(cause)?);
                 }
             }
-            (keys.len() > before).then_some(()).ok_or(format!("{source} holds no key"))
+            (keys.len() > before)
+                .then_some(())
+                .ok_or(format!("{source} holds no key"))
         };
         if let Some(text) = &self.api_keys {
             add("RESIDUUM_API_KEYS", text, ',')?;
@@ -144,7 +154,10 @@ fn signals() -> std::io::Result<impl Stream<Item = Stop>> {
         Ok::<_, std::io::Error>(stream::poll_fn(poll))
     };
     let drain = on(SignalKind::terminate(), Stop::Drain)?;
-    Ok(stream::select(drain, on(SignalKind::interrupt(), Stop::Now)?))
+    Ok(stream::select(
+        drain,
+        on(SignalKind::interrupt(), Stop::Now)?,
+    ))
 }
 
 /// The usual soft limit of 1,024 descriptors would come before the limit on waiting calls.

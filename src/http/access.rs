@@ -88,7 +88,11 @@ impl Access {
             Forbidden,
             "a server with no key answers only to the Host localhost or 127.0.0.1"
         );
-        let is_own = |origin: &str| origin.split_once("://").is_some_and(|(_, o)| Some(o) == host);
+        let is_own = |origin: &str| {
+            origin
+                .split_once("://")
+                .is_some_and(|(_, o)| Some(o) == host)
+        };
         ensure!(
             text(header::ORIGIN).is_none_or(is_own),
             Forbidden,
@@ -126,7 +130,8 @@ impl Access {
 fn is_loopback(host: &str) -> bool {
     host.parse::<Authority>().is_ok_and(|authority| {
         let name = authority.host().trim_matches(['[', ']']);
-        name.eq_ignore_ascii_case("localhost") || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+        name.eq_ignore_ascii_case("localhost")
+            || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
     })
 }
 
@@ -145,6 +150,11 @@ fn divide(keys: &[Key], memory: &Arc<Budget>) -> Result<Vec<([u8; 32], Owner)>> 
         InvalidValue,
         "the keys' shares leave no memory for those that state none: give each key a share"
     );
-    let owner = |key| memory.child("the key's share", stated(key).unwrap_or_else(|| left / others));
+    let owner = |key| {
+        memory.child(
+            "the key's share",
+            stated(key).unwrap_or_else(|| left / others),
+        )
+    };
     Ok(keys.iter().map(|key| (key.digest, owner(key))).collect())
 }

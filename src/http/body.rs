@@ -116,7 +116,8 @@ impl Drop for Inbound {
         };
         let patience = self.limits.stall_timeout;
         let drain = async move { while let Some(Ok(_)) = body.frame().await {} };
-        self.runtime.spawn(async move { timeout(patience, drain).await });
+        self.runtime
+            .spawn(async move { timeout(patience, drain).await });
     }
 }
 
@@ -134,7 +135,9 @@ impl Read for Reader<'_> {
             let runtime = self.inbound.runtime.clone();
             let next = match self.inbound.next().now_or_never() {
                 Some(next) => next,
-                None => self.call.receiving(|| runtime.block_on(self.inbound.next())),
+                None => self
+                    .call
+                    .receiving(|| runtime.block_on(self.inbound.next())),
             };
             self.unread = next?.unwrap_or_default();
         }

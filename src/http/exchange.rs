@@ -58,7 +58,10 @@ impl FromRequestParts<&'static Service> for Caller {
 
 fn codec(headers: &HeaderMap) -> Result<Option<Codec>> {
     let encoding = headers.get(header::CONTENT_ENCODING);
-    match encoding.map(|e| e.as_bytes().to_ascii_lowercase()).as_deref() {
+    match encoding
+        .map(|e| e.as_bytes().to_ascii_lowercase())
+        .as_deref()
+    {
         None | Some(b"identity") => Ok(None),
         Some(b"gzip" | b"x-gzip") => Ok(Some(Codec::Gzip)),
         Some(b"zstd") => Ok(Some(Codec::Zstd)),
@@ -85,7 +88,11 @@ impl Text {
                 self.bytes.append(&mut piece);
             }
         }
-        let text: &[u8] = if self.bytes.is_empty() { b"{}" } else { &self.bytes };
+        let text: &[u8] = if self.bytes.is_empty() {
+            b"{}"
+        } else {
+            &self.bytes
+        };
         // The most that each item, list and field can take once it is parsed.
         let most = [(b',', 48), (b'[', 192), (b':', 128)]
             .map(|(mark, bytes)| bytes * memchr::memchr_iter(mark, text).count() as u64);
@@ -94,7 +101,9 @@ impl Text {
             // Tracking the path is slow, so it is done only to explain a failure.
             let mut again = serde_json::Deserializer::from_slice(text);
             match serde_path_to_error::deserialize::<_, B>(&mut again) {
-                Err(located) if located.path().iter().next().is_some() => malformed("body", located),
+                Err(located) if located.path().iter().next().is_some() => {
+                    malformed("body", located)
+                }
                 _ => malformed("body", cause),
             }
         })?;
@@ -131,7 +140,10 @@ impl Caller {
     }
 
     pub async fn text(&mut self) -> Result<Text> {
-        let (limit, memory) = (self.service.limits.json_body, &self.service.device.host_memory);
+        let (limit, memory) = (
+            self.service.limits.json_body,
+            &self.service.device.host_memory,
+        );
         let (bytes, reservation) = self.body(limit)?.collect(memory).await?;
         Ok(Text {
             bytes,
@@ -203,11 +215,18 @@ impl FromRequestParts<&'static Service> for Exchange {
 fn tags(headers: &HeaderMap, name: HeaderName) -> Result<Option<Tags>> {
     let mut versions = None;
     for line in headers.get_all(&name) {
-        let line = line.to_str().map_err(|_| error!(BadRequest, "{name} is not ASCII"))?;
+        let line = line
+            .to_str()
+            .map_err(|_| error!(BadRequest, "{name} is not ASCII"))?;
         if line.trim() == "*" {
             return Ok(Some(Tags::Any));
         }
-        let version = |tag: &str| tag.trim().trim_start_matches("W/").trim_matches('"').parse();
+        let version = |tag: &str| {
+            tag.trim()
+                .trim_start_matches("W/")
+                .trim_matches('"')
+                .parse::<u64>()
+        };
         (versions.get_or_insert_with(Vec::new)).extend(line.split(',').flat_map(version));
     }
     Ok(versions.map(Tags::Versions))
@@ -228,7 +247,8 @@ impl Exchange {
 
     /// Runs the operation that the JSON body describes.
     pub async fn operate<O: Operation>(self) -> Reply {
-        self.json(|scope, operation: O| scope.perform(&operation)).await
+        self.json(|scope, operation: O| scope.perform(&operation))
+            .await
     }
 
     /// Runs a call that has no body.
@@ -322,5 +342,8 @@ impl Exchange {
 
 fn is_unchanged(error: &Error) -> bool {
     error.code == Code::PreconditionFailed
-        && error.fields.get("header").is_some_and(|h| h == "If-None-Match")
+        && error
+            .fields
+            .get("header")
+            .is_some_and(|h| h == "If-None-Match")
 }

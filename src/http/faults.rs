@@ -31,7 +31,9 @@ impl Fault {
             return Ok(Fault::None);
         };
         let (kind, number) = text.split_once('=').unwrap_or((text, "0"));
-        let number = number.parse().map_err(|e| error!(BadRequest, "{HEADER}: {e}"))?;
+        let number = number
+            .parse()
+            .map_err(|e| error!(BadRequest, "{HEADER}: {e}"))?;
         Ok(match kind {
             "allocation" => Fault::Allocation(number, AtomicBool::new(false)),
             "panic" => Fault::Panic,

@@ -50,7 +50,14 @@ pub async fn front(
     let (method, code) = (method.as_str(), error.as_ref().map(|e| e.code.name()));
     match error {
         Some(error) if status == 500 => {
-            tracing::error!(request_id, method, route, status, code, detail = error.detail)
+            tracing::error!(
+                request_id,
+                method,
+                route,
+                status,
+                code,
+                detail = error.detail
+            )
         }
         _ if QUIET_ROUTES.contains(&route) => tracing::debug!(request_id, method, route, status),
         _ => tracing::info!(request_id, method, route, status, code, ms),

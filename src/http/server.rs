@@ -36,7 +36,9 @@ const MOST_WORKERS: usize = 8;
 
 /// Each admitted call may block a thread, and the workers must still find one.
 pub fn runtime(calls: usize) -> std::io::Result<tokio::runtime::Runtime> {
-    let workers = std::thread::available_parallelism()?.get().clamp(2, MOST_WORKERS);
+    let workers = std::thread::available_parallelism()?
+        .get()
+        .clamp(2, MOST_WORKERS);
     tokio::runtime::Builder::new_multi_thread()
         .worker_threads(workers)
         .max_blocking_threads(calls + 4 * MOST_WORKERS)
@@ -72,7 +74,10 @@ impl Server {
             Ok((socket.local_addr()?, socket.listen(BACKLOG)?))
         };
         let (address, listener) = listen().map_err(|cause: std::io::Error| {
-            error!(InvalidValue, "cannot listen on {wanted} ({cause}): pass another --listen")
+            error!(
+                InvalidValue,
+                "cannot listen on {wanted} ({cause}): pass another --listen"
+            )
         })?;
         Ok(Self {
             address,

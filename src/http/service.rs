@@ -105,27 +105,27 @@ impl Service {
         work: impl FnOnce(&mut Scope) -> Result<R>,
     ) -> Outcome<R> {
         let (session, arrived) = (errand.session, errand.arrived);
-        let outcome = match Call::begin(self.device, session.budget.clone(), errand.monitor, arrived)
-        {
-            Ok(call) => {
-                let mut scope = Scope::new(&call, session, &self.limits, errand.condition);
-                let result = catch_unwind(AssertUnwindSafe(|| work(&mut scope)));
-                let result = result.unwrap_or_else(|_| Err(super::problem::panicked()));
-                let released = scope.release();
-                Outcome {
-                    result: released.and(result),
-                    stats: call.stats(),
-                    version: scope.target_version,
-                    reply_memory: scope.reply_memory.take(),
+        let outcome =
+            match Call::begin(self.device, session.budget.clone(), errand.monitor, arrived) {
+                Ok(call) => {
+                    let mut scope = Scope::new(&call, session, &self.limits, errand.condition);
+                    let result = catch_unwind(AssertUnwindSafe(|| work(&mut scope)));
+                    let result = result.unwrap_or_else(|_| Err(super::problem::panicked()));
+                    let released = scope.release();
+                    Outcome {
+                        result: released.and(result),
+                        stats: call.stats(),
+                        version: scope.target_version,
+                        reply_memory: scope.reply_memory.take(),
+                    }
                 }
-            }
-            Err(error) => Outcome {
-                result: Err(error),
-                stats: self.idle_stats(arrived),
-                version: None,
-                reply_memory: None,
-            },
-        };
+                Err(error) => Outcome {
+                    result: Err(error),
+                    stats: self.idle_stats(arrived),
+                    version: None,
+                    reply_memory: None,
+                },
+            };
         (session.history.lock()).record_call(errand.label, outcome.result.is_ok(), &outcome.stats);
         outcome
     }

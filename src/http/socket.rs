@@ -38,7 +38,11 @@ impl Connection {
 }
 
 impl AsyncRead for Connection {
-    fn poll_read(self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
         loop {
             ready!(self.socket.0.poll_read_ready(cx))?;
             match self.socket.0.try_read_buf(buffer) {
@@ -65,8 +69,12 @@ impl AsyncWrite for Connection {
             }
         }
         let patience = self.patience;
-        let stalled = self.stalled.get_or_insert_with(|| Box::pin(sleep(patience)));
-        stalled.poll_unpin(cx).map(|()| Err(ErrorKind::TimedOut.into()))
+        let stalled = self
+            .stalled
+            .get_or_insert_with(|| Box::pin(sleep(patience)));
+        stalled
+            .poll_unpin(cx)
+            .map(|()| Err(ErrorKind::TimedOut.into()))
     }
 
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {

@@ -155,7 +155,9 @@ impl Target<'_> {
         scope.acquire(Uses::default().add(name, window, true, window.is_some()))?;
         match self.accepts(scope, values.shape())? {
             Some(part) => scope.overwrite(&part, &values)?,
-            None => (scope.lease).put_array(name, values.into_own(scope.call, dtype)?, self.origin)?,
+            None => {
+                (scope.lease).put_array(name, values.into_own(scope.call, dtype)?, self.origin)?
+            }
         }
         scope.row(name).map(|entry| EntryResponse { entry })
     }
@@ -228,12 +230,20 @@ impl FileQuery {
         }
     }
 
-    pub fn put(&self, scope: &mut Scope, name: &Name, body: &mut dyn Read) -> Result<EntryResponse> {
+    pub fn put(
+        &self,
+        scope: &mut Scope,
+        name: &Name,
+        body: &mut dyn Read,
+    ) -> Result<EntryResponse> {
         let target = self.target(name);
         let own_shape = (scope.part(name, target.window)?).map(|part| part.array.shape().to_vec());
         let stream = if self.is_raw() {
             let Some(shape) = self.shape().or(own_shape.as_deref()) else {
-                bail!(BadRequest, "raw data needs its `shape`, such as shape=5,106");
+                bail!(
+                    BadRequest,
+                    "raw data needs its `shape`, such as shape=5,106"
+                );
             };
             let (dtype, is_fortran) = (self.dtype.unwrap_or_default(), self.is_fortran(shape)?);
             ArrayStream::raw(body, dtype, shape.to_vec(), is_fortran)?

@@ -89,9 +89,11 @@ impl Scope<'_> {
         for &source in sources {
             std::mem::discriminant(source).hash(&mut key);
             match (source, self.constant(source)) {
-                (Operand::Lists(values), _) => {
-                    (&values.shape, bytemuck::cast_slice::<_, u8>(&values.floats())).hash(&mut key)
-                }
+                (Operand::Lists(values), _) => (
+                    &values.shape,
+                    bytemuck::cast_slice::<_, u8>(&values.floats()),
+                )
+                    .hash(&mut key),
                 (Operand::Name(name), None) => {
                     let placed = self.placed(name)?;
                     (&placed.root, placed.written, placed.array.region()).hash(&mut key);

@@ -62,7 +62,9 @@ impl Scope<'_> {
             };
         };
         let (dtype, origin) = match self.existing(out, result.shape())? {
-            Some(view) if view.root != *out => return self.overwrite(&view, &result).map(|()| None),
+            Some(view) if view.root != *out => {
+                return self.overwrite(&view, &result).map(|()| None);
+            }
             Some(old) => (old.array.dtype(), old.origin),
             None => (result.dtype(), vec![0; result.shape().len()]),
         };
@@ -114,8 +116,10 @@ impl Scope<'_> {
             return self.deliver(sum.evaluate(call, sum.dtype())?, None, "values");
         };
         match self.existing(out, sum.shape())? {
-            // SAFETY: `out` is leased for writing, and this call holds no span of it.
-            Some(target) => self.in_place(&target, |array| unsafe { sum.assign_to(call, array) })?,
+            Some(target) => {
+                // SAFETY: `out` is leased for writing, and this call holds no span of it.
+                self.in_place(&target, |array| unsafe { sum.assign_to(call, array) })?
+            }
             None => {
                 let origin = origin.unwrap_or_else(|| vec![0; sum.shape().len()]);
                 let result = sum.evaluate(call, sum.dtype())?;

@@ -144,7 +144,10 @@ fn parse(step: &RawValue) -> Result<Box<dyn Step>> {
         None => {
             let known: Vec<_> = STEPS.iter().map(|kind| kind.op).collect();
             let known = known.join(", ");
-            bail!(BadRequest, "a step is an object whose `op` is one of {known}")
+            bail!(
+                BadRequest,
+                "a step is an object whose `op` is one of {known}"
+            )
         }
     }
 }

@@ -73,7 +73,11 @@ impl Scope<'_> {
             shape.reverse();
         }
         let array = Array::from_bytes(buffer, dtype, shape);
-        Ok(if is_fortran { array.transposed() } else { array })
+        Ok(if is_fortran {
+            array.transposed()
+        } else {
+            array
+        })
     }
 
     /// An array's bytes on the host, in C order.

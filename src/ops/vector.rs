@@ -77,7 +77,11 @@ impl Operation for Combine {
     }
 
     fn run(&self, scope: &mut Scope) -> Result<ValuesResponse> {
-        ensure!(!self.terms.is_empty(), InvalidValue, "give at least one term");
+        ensure!(
+            !self.terms.is_empty(),
+            InvalidValue,
+            "give at least one term"
+        );
         ensure!(
             self.terms.len() <= COMBINE_TERMS,
             TooLarge,

@@ -44,7 +44,9 @@ async fn get_array(mut exchange: Exchange) -> Reply {
     responses((status = 200, description = "The entry", body = EntryResponse)))]
 async fn put_array_file(mut exchange: Exchange) -> Reply {
     let (name, query) = (exchange.name(), exchange.query::<FileQuery>()?);
-    exchange.stream(move |scope, body| query.put(scope, &name, body)).await
+    exchange
+        .stream(move |scope, body| query.put(scope, &name, body))
+        .await
 }
 
 /// Read an array as a file
@@ -67,7 +69,9 @@ async fn get_array_file(mut exchange: Exchange) -> Reply {
     responses((status = 200, description = "The entry", body = EntryResponse)))]
 async fn put_view(exchange: Exchange) -> Reply {
     let name = exchange.name();
-    exchange.json(|scope, request: ViewRequest| request.put(scope, &name)).await
+    exchange
+        .json(|scope, request: ViewRequest| request.put(scope, &name))
+        .await
 }
 
 /// Write a group from an npz
@@ -78,7 +82,9 @@ async fn put_view(exchange: Exchange) -> Reply {
     responses((status = 200, description = "The group's entry", body = EntryResponse)))]
 async fn put_group_file(exchange: Exchange) -> Reply {
     let name = exchange.name();
-    exchange.stream(move |scope, body| groups::put(scope, &name, body)).await
+    exchange
+        .stream(move |scope, body| groups::put(scope, &name, body))
+        .await
 }
 
 /// Read a group as an npz

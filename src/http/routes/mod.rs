@@ -44,7 +44,10 @@ pub fn router(service: &'static Service) -> Router {
         .route("/openapi.json", axum::routing::get(server::spec))
         .fallback(async || error!(NoRoute, "there is no such route: /docs lists them"))
         .method_not_allowed_fallback(async || {
-            error!(MethodNotAllowed, "this route has no such method: /docs lists them")
+            error!(
+                MethodNotAllowed,
+                "this route has no such method: /docs lists them"
+            )
         })
         .layer((
             SetRequestIdLayer::x_request_id(MakeRequestUuid),

@@ -10,8 +10,8 @@ use crate::http::service::{Errand, Service};
 use crate::ops::run::{Run, RunRequest, RunResponse};
 use crate::session::{Ending, Job, Session};
 use axum::http::StatusCode;
-use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::IntoResponse;
+use axum::response::sse::{Event, KeepAlive, Sse};
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use std::sync::Arc;
@@ -40,7 +40,9 @@ pub fn routes() -> Routes {
 #[utoipa::path(post, path = "/v1/sessions/{id}/run", tag = "runs", request_body = RunRequest,
     responses((status = 200, description = "The last repeat's results", body = RunResponse)))]
 async fn run(exchange: Exchange) -> Reply {
-    exchange.json(|scope, request| Run::new(request, scope.limits)?.perform(scope)).await
+    exchange
+        .json(|scope, request| Run::new(request, scope.limits)?.perform(scope))
+        .await
 }
 
 #[derive(Serialize, ToSchema)]
@@ -69,7 +71,11 @@ async fn start_job(mut exchange: Exchange) -> Reply {
         drop((run, reservation, admitted));
         job.ending.set(ending).ok();
     });
-    Ok((StatusCode::ACCEPTED, exchange.answer(NewJobResponse { id })?).into_response())
+    Ok((
+        StatusCode::ACCEPTED,
+        exchange.answer(NewJobResponse { id })?,
+    )
+        .into_response())
 }
 
 fn work(service: &Service, session: &Session, job: &Job, run: &Run) -> Ending {
@@ -193,8 +199,15 @@ async fn watch_job(exchange: Exchange) -> Reply {
         }
         let response = JobResponse::of(&job);
         let state = serde_json::to_value(response.state).ok()?;
-        Some((Event::default().event(state.as_str()?).json_data(response), None))
+        Some((
+            Event::default().event(state.as_str()?).json_data(response),
+            None,
+        ))
     });
     let unbuffered = [("x-accel-buffering", "no")];
-    Ok((unbuffered, Sse::new(events).keep_alive(KeepAlive::default())).into_response())
+    Ok((
+        unbuffered,
+        Sse::new(events).keep_alive(KeepAlive::default()),
+    )
+        .into_response())
 }

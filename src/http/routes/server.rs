@@ -1,11 +1,11 @@
 //! The server itself: probes, facts and the spec.
 
 use super::Routes;
-use crate::device::health;
-use crate::http::exchange::{Caller, Reply};
-use crate::http::answer::Answer;
-use crate::http::service::Service;
 use crate::budget::Budget;
+use crate::device::health;
+use crate::http::answer::Answer;
+use crate::http::exchange::{Caller, Reply};
+use crate::http::service::Service;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;

@@ -83,7 +83,12 @@ struct SessionResponse {
 
 impl SessionResponse {
     fn of(session: &Session) -> Self {
-        let jobs = session.jobs.lock().iter().map(|job| job.id.to_string()).collect();
+        let jobs = session
+            .jobs
+            .lock()
+            .iter()
+            .map(|job| job.id.to_string())
+            .collect();
         Self {
             entries: session.rows(),
             totals: session.history.lock().totals(),
@@ -150,7 +155,11 @@ struct DeleteQuery {
 async fn delete_entry(mut exchange: Exchange) -> Reply {
     let (name, query) = (exchange.name(), exchange.query::<DeleteQuery>()?);
     let finalize = query.finalize.unwrap_or_default();
-    exchange.call(|scope| scope.delete(&name, finalize).map(|entry| EntryResponse { entry }))
+    exchange.call(|scope| {
+        scope
+            .delete(&name, finalize)
+            .map(|entry| EntryResponse { entry })
+    })
 }
 
 /// Add a hold

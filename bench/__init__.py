@@ -1,0 +1,1 @@
+"""Times the real server beside its peers: `python -m bench --help`."""
