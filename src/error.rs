@@ -7,6 +7,9 @@ use utoipa::ToSchema;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// A detail may quote a user's text, which can be as long as a body.
+const LONGEST_DETAIL: usize = 2000;
+
 /// The stable name of a kind of failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -58,9 +61,16 @@ pub struct Error {
 
 impl Error {
     pub fn new(code: Code, detail: impl Into<String>) -> Self {
+        let mut detail = detail.into();
+        if detail.len() > LONGEST_DETAIL {
+            // The cause comes first and the cure last, so what goes is the middle.
+            let head = detail.floor_char_boundary(LONGEST_DETAIL / 2);
+            let tail = detail.ceil_char_boundary(detail.len() - LONGEST_DETAIL / 2);
+            detail = format!("{} ... {}", &detail[..head], &detail[tail..]);
+        }
         Self {
             code,
-            detail: detail.into(),
+            detail,
             fields: Box::default(),
         }
     }

@@ -11,6 +11,7 @@ pub fn within_limits<T>(read: impl FnOnce(&ReadLimits) -> Result<T>) -> Option<T
     let outcome = read(&ReadLimits {
         memory: memory.clone(),
         inflated_bytes: 1 << 20,
+        pace: None,
     });
     assert_eq!(memory.used(), 0, "a reservation leaked");
     outcome

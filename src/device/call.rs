@@ -9,6 +9,7 @@ use super::{Device, Monitor, health};
 use crate::budget::{Budget, Reservation};
 use crate::ensure;
 use crate::error::Result;
+use crate::formats::Pace;
 use bytemuck::Pod;
 use parking_lot::{Mutex, MutexGuard};
 use rayon::prelude::*;
@@ -271,6 +272,12 @@ impl Call {
             kernel_launches: self.launches.load(Relaxed),
             ..(self.ledger.lock()).close(&self.device.name, self.arrived.elapsed())
         }
+    }
+}
+
+impl Pace for Call {
+    fn may_go_on(&self) -> Result<()> {
+        self.checkpoint()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Gzip and zstd as readers, with a cap on what comes out.
 
-use super::{ReadLimits, Source, peek};
+use super::{Pace, ReadLimits, Source, peek};
 use crate::budget::Reservation;
 use crate::ensure;
 use crate::error::Result;
@@ -11,6 +11,7 @@ use std::ops::RangeInclusive;
 
 /// From the window of zstd's level 19 to that of `--ultra` and `--long`.
 const ZSTD_WINDOW_LOGS: RangeInclusive<u32> = 23..=27;
+const SLICE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Codec {
@@ -33,7 +34,7 @@ impl Codec {
 pub fn inflate<'a>(
     source: impl Read + 'a,
     codec: Codec,
-    limits: &ReadLimits,
+    limits: &ReadLimits<'a>,
 ) -> Result<Source<'a>> {
     let (decoder, window): (Source, _) = match codec {
         Codec::Gzip => (Box::new(MultiGzDecoder::new(source)), None),
@@ -75,14 +76,16 @@ fn zstd_window_log(start: &[u8]) -> u32 {
 }
 
 /// Counts inflated bytes against the limit.
-pub(super) struct InflatedCap {
+pub(super) struct InflatedCap<'a> {
+    pace: Option<&'a dyn Pace>,
     limit: u64,
     count: u64,
 }
 
-impl InflatedCap {
-    pub fn new(limits: &ReadLimits) -> Self {
+impl<'a> InflatedCap<'a> {
+    pub fn new(limits: &ReadLimits<'a>) -> Self {
         Self {
+            pace: limits.pace,
             limit: limits.inflated_bytes,
             count: 0,
         }
@@ -100,14 +103,18 @@ impl InflatedCap {
 
     pub fn count(&mut self, bytes: usize) -> Result<()> {
         self.admits(bytes as u64)?;
+        let slice = self.count / SLICE_BYTES;
         self.count += bytes as u64;
-        Ok(())
+        match self.pace {
+            Some(pace) if self.count / SLICE_BYTES > slice => pace.may_go_on(),
+            _ => Ok(()),
+        }
     }
 }
 
 struct Inflating<'a> {
     decoder: Source<'a>,
-    cap: InflatedCap,
+    cap: InflatedCap<'a>,
     _window: Option<Reservation>,
 }
 

@@ -32,17 +32,27 @@ use text::Text;
 const MAX_INDEX: usize = i32::MAX as usize;
 
 /// What reading one file may take.
-#[derive(Clone, Debug)]
-pub struct ReadLimits {
+#[derive(Clone)]
+pub struct ReadLimits<'a> {
     pub memory: Arc<Budget>,
     /// The most bytes that compressed data may become.
     pub inflated_bytes: u64,
+    /// Asked while inflating, since a few kilobytes can be minutes of work.
+    pub pace: Option<&'a dyn Pace>,
+}
+
+/// Whoever can stop a reader, or make it wait.
+pub trait Pace {
+    fn may_go_on(&self) -> Result<()>;
 }
 
 type Source<'a> = Box<dyn Read + 'a>;
 
 /// Reads npy, Matrix Market or columns of text, any of them also inside gzip or zstd.
-pub fn read_array<'a>(source: &'a mut dyn Read, limits: &ReadLimits) -> Result<ArrayStream<'a>> {
+pub fn read_array<'a>(
+    source: &'a mut dyn Read,
+    limits: &ReadLimits<'a>,
+) -> Result<ArrayStream<'a>> {
     match open(Box::new(source), limits)? {
         (Kind::Npy, source) => npy::read(source),
         (Kind::Npz, _) => bail!(
@@ -82,7 +92,7 @@ enum Kind {
 }
 
 /// Unwraps one layer of compression, and says what is inside.
-fn open<'a>(source: Source<'a>, limits: &ReadLimits) -> Result<(Kind, Source<'a>)> {
+fn open<'a>(source: Source<'a>, limits: &ReadLimits<'a>) -> Result<(Kind, Source<'a>)> {
     let (mut start, mut source) = peek(source)?;
     if let Some(codec) = Codec::of(&start) {
         (start, source) = peek(inflate(source, codec, limits)?)?;

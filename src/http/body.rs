@@ -132,6 +132,7 @@ impl Read for Reader<'_> {
         if self.unread.is_empty() {
             // Lets the connection reuse the last chunk's memory.
             self.unread = Bytes::new();
+            self.call.checkpoint()?;
             let runtime = self.inbound.runtime.clone();
             let next = match self.inbound.next().now_or_never() {
                 Some(next) => next,

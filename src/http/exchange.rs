@@ -73,7 +73,7 @@ fn codec(headers: &HeaderMap) -> Result<Option<Codec>> {
 pub struct Text {
     bytes: Vec<u8>,
     codec: Option<Codec>,
-    limits: ReadLimits,
+    service: &'static Service,
     reservation: Reservation,
 }
 
@@ -82,7 +82,12 @@ impl Text {
     pub fn parse<B: DeserializeOwned>(mut self) -> Result<(B, Reservation)> {
         if let Some(codec) = self.codec {
             let (packed, mut piece) = (std::mem::take(&mut self.bytes), Vec::new());
-            let mut source = inflate(&packed[..], codec, &self.limits)?;
+            let limits = ReadLimits {
+                memory: self.service.device.host_memory.clone(),
+                inflated_bytes: self.service.limits.json_body,
+                pace: None,
+            };
+            let mut source = inflate(&packed[..], codec, &limits)?;
             while source.by_ref().take(SMALL_BODY).read_to_end(&mut piece)? > 0 {
                 self.reservation.grow(2 * piece.len() as u64)?;
                 self.bytes.append(&mut piece);
@@ -148,10 +153,7 @@ impl Caller {
         Ok(Text {
             bytes,
             codec: self.codec,
-            limits: ReadLimits {
-                memory: memory.clone(),
-                inflated_bytes: limit,
-            },
+            service: self.service,
             reservation,
         })
     }
@@ -160,6 +162,15 @@ impl Caller {
     pub fn answer(&self, answer: impl Answer) -> Reply {
         self.ensure_query_read()?;
         Ok(answer.render(&self.service.idle_stats(self.arrived), None))
+    }
+
+    /// As [`Self::answer`], for one of about `bytes`. Many slow readers could each hold a copy.
+    pub fn answer_at_length(&self, bytes: usize, answer: impl Answer) -> Reply {
+        self.ensure_query_read()?;
+        let memory = (bytes as u64 > SMALL_BODY)
+            .then(|| self.service.device.host_memory.reserve(2 * bytes as u64))
+            .transpose()?;
+        Ok(answer.render(&self.service.idle_stats(self.arrived), memory))
     }
 }
 

@@ -59,7 +59,7 @@ impl Service {
         Ok(Self {
             device,
             access: Access::new(&settings, &device.memory)?,
-            sessions: Sessions::new(settings.replica.clone()),
+            sessions: Sessions::new(settings.replica.clone(), device.host_memory.clone()),
             replica: settings.replica,
             limits: settings.limits,
             draining: AtomicBool::new(false),

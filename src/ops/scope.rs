@@ -177,10 +177,11 @@ impl<'a> Scope<'a> {
         Ok(row)
     }
 
-    pub fn read_limits(&self) -> ReadLimits {
+    pub fn read_limits(&self) -> ReadLimits<'a> {
         ReadLimits {
             memory: self.call.host_budget().clone(),
             inflated_bytes: self.limits.inflated_body,
+            pace: Some(self.call),
         }
     }
 

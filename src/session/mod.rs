@@ -61,7 +61,7 @@ impl Session {
         owner: &Owner,
         memory_limit: u64,
         idle_timeout: Duration,
-        entries: usize,
+        table: Table,
     ) -> Arc<Self> {
         Arc::new(Self {
             id,
@@ -71,7 +71,7 @@ impl Session {
             jobs: Mutex::default(),
             owner: owner.clone(),
             state: Mutex::new(State {
-                table: Table::new(entries),
+                table,
                 requests: Vec::new(),
                 last_request: 0,
             }),

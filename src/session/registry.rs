@@ -1,6 +1,6 @@
 //! The server's sessions.
 
-use super::{Active, Session};
+use super::{Active, Session, Table};
 use crate::budget::Budget;
 use crate::error::Result;
 use crate::limits::Limits;
@@ -15,13 +15,18 @@ pub type Owner = Arc<Budget>;
 
 pub struct Sessions {
     replica: String,
+    host_memory: Arc<Budget>,
     open: RwLock<HashMap<String, Arc<Session>>>,
 }
 
 impl Sessions {
-    pub fn new(replica: String) -> Self {
+    pub fn new(replica: String, host_memory: Arc<Budget>) -> Self {
         let open = RwLock::default();
-        Self { replica, open }
+        Self {
+            replica,
+            host_memory,
+            open,
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -38,7 +43,8 @@ impl Sessions {
         let mut secret = [0; 16];
         getrandom::fill(&mut secret).map_err(|e| error!(Internal, "no random bytes: {e}"))?;
         let id = format!("{}.{:032x}", self.replica, u128::from_le_bytes(secret));
-        let session = Session::new(id, owner, memory_limit, idle_timeout, limits.entries);
+        let table = Table::new(limits.entries, self.host_memory.reserve(0)?);
+        let session = Session::new(id, owner, memory_limit, idle_timeout, table);
         let mut open = self.open.write();
         ensure!(
             open.len() < limits.sessions,

@@ -4,6 +4,7 @@ use super::Name;
 use super::entry::{Cache, Entry, Found, Item, Placed};
 use super::row::{CacheRow, Description, Kind, Resident, Row};
 use crate::array::{Array, Frame, Region, Window};
+use crate::budget::Reservation;
 use crate::error::{Error, Result};
 use crate::{ensure, error};
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,20 +13,24 @@ use std::sync::Arc;
 /// How many names or rows an error lists.
 const SHOWN: usize = 100;
 const CACHES_PER_ENTRY: usize = 4;
+/// The host memory of an entry with a long name and many axes. An empty array takes no other.
+const ENTRY_BYTES: u64 = 1 << 10;
 
 pub struct Table {
     entries: BTreeMap<Name, Entry>,
     last_version: u64,
     capacity: usize,
+    memory: Reservation,
 }
 
 /// Looking up.
 impl Table {
-    pub(super) fn new(capacity: usize) -> Self {
+    pub(super) fn new(capacity: usize, memory: Reservation) -> Self {
         Self {
             entries: BTreeMap::new(),
             last_version: 0,
             capacity,
+            memory,
         }
     }
 
@@ -256,12 +261,14 @@ impl Table {
         origin: Option<&[i64]>,
     ) -> Result<()> {
         let origin = self.origin_for(name, array.shape(), origin)?;
+        self.reserve_entry(name)?;
         self.install(name, Item::Array { array, origin });
         Ok(())
     }
 
     pub(super) fn put_resident(&mut self, name: &Name, resident: Arc<dyn Resident>) -> Result<()> {
         self.ensure_replaceable(name)?;
+        self.reserve_entry(name)?;
         self.install(name, Item::Resident(resident));
         Ok(())
     }
@@ -289,6 +296,7 @@ impl Table {
             Attached,
             "`{name}` is the group of `{of}`: give the view another name"
         );
+        self.reserve_entry(name)?;
         let (of, root) = (of.clone(), parent.root);
         self.install(
             name,
@@ -330,8 +338,9 @@ impl Table {
         let added = members
             .iter()
             .chain([name])
-            .filter(|name| !self.entries.contains_key(*name));
-        self.ensure_room(added.count().saturating_sub(leaving.len()))?;
+            .filter(|name| !self.entries.contains_key(*name))
+            .count();
+        self.ensure_room(added.saturating_sub(leaving.len()))?;
         let origins =
             arrays
                 .iter()
@@ -340,6 +349,7 @@ impl Table {
                     false => Ok(vec![0; array.shape().len()]),
                 });
         let origins = origins.collect::<Result<Vec<_>>>()?;
+        self.memory.grow(added as u64 * ENTRY_BYTES)?;
 
         leaving.iter().for_each(|member| self.remove(member));
         for ((member, array), origin) in arrays.into_iter().zip(origins) {
@@ -401,6 +411,14 @@ impl Table {
 
     pub(super) fn clear(&mut self) {
         self.entries.clear();
+        self.memory.shrink(u64::MAX);
+    }
+
+    fn reserve_entry(&mut self, name: &Name) -> Result<()> {
+        match self.entries.contains_key(name) {
+            true => Ok(()),
+            false => self.memory.grow(ENTRY_BYTES),
+        }
     }
 
     fn entry_mut(&mut self, name: &Name) -> &mut Entry {
@@ -447,6 +465,7 @@ impl Table {
     fn remove(&mut self, name: &Name) {
         self.forget_caches(name);
         let entry = self.entries.remove(name).expect("it is present");
+        self.memory.shrink(ENTRY_BYTES);
         self.unlink(name, entry.item);
     }
 

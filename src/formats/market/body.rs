@@ -13,14 +13,9 @@ use crate::formats::{ReadLimits, quoted};
 use std::marker::PhantomData;
 
 /// The file's entries in its own order. Those of an `array` file have no rows or columns.
-pub fn read<T: Element>(
-    text: Text,
-    header: &Header,
-    limits: &ReadLimits,
-) -> Result<Vec<Entries<T>>> {
+pub fn read<T: Element>(text: Text, header: &Header) -> Result<Vec<Entries<T>>> {
     let parser = EntryParser {
         header,
-        limits,
         element: PhantomData,
     };
     let (mut runs, mut left) = (Vec::new(), header.entries);
@@ -63,23 +58,22 @@ fn holds_entry(line: &[u8]) -> bool {
 
 struct EntryParser<'a, T> {
     header: &'a Header,
-    limits: &'a ReadLimits,
     element: PhantomData<T>,
 }
 
 impl<T: Element> Parser for EntryParser<'_, T> {
     type Output = Entries<T>;
 
-    fn room_for(&self, block: &Block) -> Result<Entries<T>> {
+    fn room_for(&self, block: &Block, limits: &ReadLimits) -> Result<Entries<T>> {
         let positions = if self.header.coordinate {
             block.line_count
         } else {
             0
         };
         Ok(Entries {
-            rows: Reserved::with_capacity(positions, self.limits)?,
-            cols: Reserved::with_capacity(positions, self.limits)?,
-            values: Reserved::with_capacity(block.line_count, self.limits)?,
+            rows: Reserved::with_capacity(positions, limits)?,
+            cols: Reserved::with_capacity(positions, limits)?,
+            values: Reserved::with_capacity(block.line_count, limits)?,
         })
     }
 

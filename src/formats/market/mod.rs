@@ -60,7 +60,7 @@ pub fn read_array(mut text: Text, limits: &ReadLimits) -> Result<ArrayStream<'st
 }
 
 fn sparse<T: Value>(text: Text, header: &Header, limits: &ReadLimits) -> Result<Vec<Entries<T>>> {
-    let mut runs = body::read(text, header, limits)?;
+    let mut runs = body::read(text, header)?;
     symmetry::complete(&mut runs, header.symmetry, limits)?;
     Ok(runs)
 }
@@ -83,7 +83,7 @@ fn dense<T: Value>(
         }
         return Ok(ArrayStream::parsed(vec![values], shape, false));
     }
-    let runs = body::read::<T>(text, header, limits)?;
+    let runs = body::read::<T>(text, header)?;
     let pieces: Vec<_> = runs.into_iter().map(|run| run.values).collect();
     if header.symmetry == Symmetry::General {
         return Ok(ArrayStream::parsed(pieces, shape, true));

@@ -22,8 +22,8 @@ const LISTING_BYTES: usize = 96;
 
 pub struct NpzReader<'a> {
     source: BufReader<Source<'a>>,
-    limits: ReadLimits,
-    cap: InflatedCap,
+    limits: ReadLimits<'a>,
+    cap: InflatedCap<'a>,
     current: Option<OpenMember>,
     /// The checksum of each member read so far, by its name in the archive.
     seen: HashMap<Vec<u8>, u32>,
@@ -43,7 +43,7 @@ struct OpenMember {
 }
 
 impl<'a> NpzReader<'a> {
-    pub fn new(source: &'a mut dyn Read, limits: &ReadLimits) -> Result<Self> {
+    pub fn new(source: &'a mut dyn Read, limits: &ReadLimits<'a>) -> Result<Self> {
         let (kind, source) = open(Box::new(source), limits)?;
         ensure!(
             kind == Kind::Npz,
@@ -53,7 +53,7 @@ impl<'a> NpzReader<'a> {
         Ok(Self::over(source, limits))
     }
 
-    pub(in crate::formats) fn over(source: Source<'a>, limits: &ReadLimits) -> Self {
+    pub(in crate::formats) fn over(source: Source<'a>, limits: &ReadLimits<'a>) -> Self {
         Self {
             source: BufReader::with_capacity(32 << 10, source),
             limits: limits.clone(),

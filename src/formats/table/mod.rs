@@ -28,7 +28,6 @@ pub fn read(text: Text, limits: &ReadLimits) -> Result<ArrayStream<'static>> {
         columns: filled.iter().map(|&filled| usize::from(filled)).sum(),
         filled,
         dialect,
-        limits,
     };
     let (mut pieces, mut len) = (Vec::new(), 0);
     text.parse(&parser, |_, mut piece, outcome| {
@@ -48,20 +47,19 @@ pub fn read(text: Text, limits: &ReadLimits) -> Result<ArrayStream<'static>> {
     Ok(ArrayStream::parsed(pieces, shape, false))
 }
 
-struct RowParser<'a> {
+struct RowParser {
     dialect: Dialect,
     /// 1 for each cell of the first row that is not empty. An empty column is dropped.
     filled: Reserved<u8>,
     columns: usize,
-    limits: &'a ReadLimits,
 }
 
-impl Parser for RowParser<'_> {
+impl Parser for RowParser {
     type Output = Reserved<f64>;
 
-    fn room_for(&self, block: &Block) -> Result<Self::Output> {
+    fn room_for(&self, block: &Block, limits: &ReadLimits) -> Result<Self::Output> {
         let most = block.line_count.saturating_mul(self.columns);
-        Reserved::with_capacity(most.min(block.bytes().len() / 2), self.limits)
+        Reserved::with_capacity(most.min(block.bytes().len() / 2), limits)
     }
 
     fn parse(&self, block: &Block, values: &mut Self::Output) -> Result<()> {
@@ -72,7 +70,7 @@ impl Parser for RowParser<'_> {
     }
 }
 
-impl RowParser<'_> {
+impl RowParser {
     fn parse_row(&self, number: u64, line: &[u8], values: &mut Reserved<f64>) -> Result<()> {
         let Dialect {
             separator,

@@ -58,7 +58,7 @@ impl Block {
 
 pub struct Text<'a> {
     source: Source<'a>,
-    limits: ReadLimits,
+    limits: ReadLimits<'a>,
     /// The next block. Its buffer goes on with the start of the line after it.
     pub block: Block,
     ended: bool,
@@ -67,7 +67,7 @@ pub struct Text<'a> {
 }
 
 impl<'a> Text<'a> {
-    pub fn open(source: Source<'a>, limits: &ReadLimits) -> Result<Self> {
+    pub fn open(source: Source<'a>, limits: &ReadLimits<'a>) -> Result<Self> {
         let mut decoder = DecodeReaderBytesBuilder::new();
         let mut text = Self {
             source: Box::new(decoder.utf8_passthru(true).strip_bom(true).build(source)),
@@ -192,7 +192,7 @@ impl<'a> Text<'a> {
                 let full = in_flight.len() == most_in_flight;
                 let spare = full.then(|| accept_first(&mut in_flight)).transpose()?;
                 let block = self.advance(spare)?;
-                let mut output = parser.room_for(&block)?;
+                let mut output = parser.room_for(&block, &self.limits)?;
                 let (sender, receiver) = mpsc::sync_channel(1);
                 in_flight.push_back(receiver);
                 scope.spawn(move |_| {
@@ -201,7 +201,7 @@ impl<'a> Text<'a> {
                     sender.send((block, output, outcome)).ok();
                 });
             }
-            let mut output = parser.room_for(&self.block)?;
+            let mut output = parser.room_for(&self.block, &self.limits)?;
             let outcome = parser.parse(&self.block, &mut output);
             while !in_flight.is_empty() {
                 accept_first(&mut in_flight)?;
@@ -217,7 +217,7 @@ pub trait Parser: Sync {
     type Output: Send;
 
     /// Reserves, on the reading thread, all that the block's result can need.
-    fn room_for(&self, block: &Block) -> Result<Self::Output>;
+    fn room_for(&self, block: &Block, limits: &ReadLimits) -> Result<Self::Output>;
 
     fn parse(&self, block: &Block, output: &mut Self::Output) -> Result<()>;
 }

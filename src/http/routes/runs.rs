@@ -149,6 +149,11 @@ impl<'a> JobResponse<'a> {
             error,
         }
     }
+
+    fn answer(self, exchange: &Exchange) -> Reply {
+        let bytes = self.result.map_or(0, |json| json.get().len());
+        exchange.caller.answer_at_length(bytes, self)
+    }
 }
 
 fn job(exchange: &Exchange) -> Result<Arc<Job>> {
@@ -161,7 +166,7 @@ fn job(exchange: &Exchange) -> Result<Arc<Job>> {
 #[utoipa::path(get, path = "/v1/sessions/{id}/jobs/{job}", tag = "runs",
     responses((status = 200, description = "The job", body = JobResponse)))]
 async fn get_job(exchange: Exchange) -> Reply {
-    exchange.answer(JobResponse::of(&*job(&exchange)?))
+    JobResponse::of(&*job(&exchange)?).answer(&exchange)
 }
 
 /// Cancel a job
@@ -173,7 +178,7 @@ async fn cancel_job(exchange: Exchange) -> Reply {
     let job = job(&exchange)?;
     job.monitor.cancel();
     timeout(CANCEL_PATIENCE, job.ending.wait()).await.ok();
-    exchange.answer(JobResponse::of(&job))
+    JobResponse::of(&job).answer(&exchange)
 }
 
 /// Follow a job

@@ -104,7 +104,9 @@ impl SessionResponse {
 #[utoipa::path(get, path = "/v1/sessions/{id}", tag = "sessions",
     responses((status = 200, description = "The session", body = SessionResponse)))]
 async fn get_session(exchange: Exchange) -> Reply {
-    exchange.answer(SessionResponse::of(&exchange.session))
+    const ROW_BYTES: usize = 256;
+    let response = SessionResponse::of(&exchange.session);
+    (exchange.caller).answer_at_length(response.entries.len() * ROW_BYTES, response)
 }
 
 /// End a session
