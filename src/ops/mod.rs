@@ -4,6 +4,7 @@ pub mod arrays;
 mod condition;
 pub mod groups;
 mod lookup;
+pub mod matrix;
 mod operand;
 mod results;
 pub mod run;

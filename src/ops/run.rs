@@ -1,5 +1,6 @@
 //! Runs: a list of operations, repeated, with no round trip between steps that need none.
 
+use super::matrix::{Matvec, UpdateValues};
 use super::vector::{Combine, Dot};
 use super::{Operation, Scope};
 use crate::error::{Error, Result};
@@ -16,6 +17,8 @@ use utoipa::ToSchema;
 pub const STEPS: &[StepKind] = &[
     StepKind::of::<Combine>("combine"),
     StepKind::of::<Dot>("dot"),
+    StepKind::of::<Matvec>("matvec"),
+    StepKind::of::<UpdateValues>("update-values"),
 ];
 
 /// A run waits for its brief steps after this many, or once they have touched this much. That keeps

@@ -1,6 +1,7 @@
 //! The routes. Each file has those of one tag, and `spec` completes their descriptions.
 
 mod arrays;
+mod matrices;
 mod runs;
 mod server;
 mod sessions;
@@ -33,6 +34,7 @@ pub fn described() -> Routes {
         .merge(sessions::routes())
         .merge(arrays::routes())
         .merge(vectors::routes())
+        .merge(matrices::routes())
         .merge(runs::routes())
 }
 
