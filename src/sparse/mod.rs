@@ -21,6 +21,7 @@ mod survey;
 
 pub use csr::{Csr, CsrView};
 pub use input::{Coordinates, Input};
+pub use layout::narrow;
 pub use matrix::Matrix;
 pub use operator::{MOST_BLOCKS, Operator, PRODUCT_THREADS, Packed, Scratch};
 pub use product::Finish;

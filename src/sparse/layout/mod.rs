@@ -94,7 +94,7 @@ impl<T: Real> Layout<T> {
 }
 
 /// `values` times `scale`, in single precision.
-fn narrow<T: Real>(call: &Call, values: &Buffer<T>, scale: f64) -> Result<Buffer<f32>> {
+pub fn narrow<T: Real>(call: &Call, values: &Buffer<T>, scale: f64) -> Result<Buffer<f32>> {
     let (len, kernel) = (values.len(), format!("layout_narrow_{}", T::DTYPE));
     let mut narrow = call.alloc(len)?;
     if call.gpu().is_some() {
