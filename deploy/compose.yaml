@@ -1,5 +1,5 @@
 # One server on this machine's loopback address. From the repository's root:
-#   export RESIDUUM_KEY=$(openssl rand -hex 32)
+#   export RESIDUUM_API_KEYS=$(openssl rand -hex 32)
 #   docker compose -f deploy/compose.yaml --profile gpu up
 name: residuum
 
@@ -11,7 +11,7 @@ x-server: &server
   ports:
     - 127.0.0.1:${RESIDUUM_PORT:-8080}:8080
   environment:
-    RESIDUUM_KEY: ${RESIDUUM_KEY:?set it to a key, such as the output of openssl rand -hex 32}
+    RESIDUUM_API_KEYS: ${RESIDUUM_API_KEYS:?set it to a key, such as the output of openssl rand -hex 32}
   read_only: true
   cap_drop: [ALL]
   security_opt: [no-new-privileges:true]

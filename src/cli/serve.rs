@@ -26,6 +26,9 @@ pub struct Serve {
     /// Any address but loopback needs a key, or --allow-no-key
     #[arg(long, env = "RESIDUUM_LISTEN", default_value = DEFAULT_ADDRESS)]
     listen: SocketAddr,
+    /// Where HAProxy's agent check may ask, with no key, what percentage of the memory is free
+    #[arg(long, env = "RESIDUUM_AGENT_LISTEN")]
+    agent_listen: Option<SocketAddr>,
     /// auto, cpu, cuda or cuda:N
     #[arg(long, env = "RESIDUUM_DEVICE", default_value = "auto")]
     device: Choice,
@@ -87,6 +90,7 @@ impl Serve {
         let runtime = runtime(device.running_calls + self.limits.waiting_calls)?;
         let settings = Settings {
             listen: self.listen,
+            agent_listen: self.agent_listen,
             replica: self.replica,
             keys,
             allow_no_key: self.allow_no_key,

@@ -43,6 +43,7 @@ pub async fn front(
 
     // The route's pattern, since the path itself holds the session's id.
     let route = route.as_ref().map_or("(none)", MatchedPath::as_str);
+    (service.metrics).record_request(&method, route, response.status(), arrived.elapsed());
     let id = id.as_ref().map(RequestId::header_value);
     let id = id.and_then(|id| id.to_str().ok()).unwrap_or_default();
     let request_id = &id[..id.len().min(LONGEST_REQUEST_ID)];

@@ -1,12 +1,14 @@
 //! Routes, statuses, limits and access: the only code that knows axum.
 
 mod access;
+mod agent;
 mod answer;
 mod body;
 mod exchange;
 #[cfg(feature = "fault-injection")]
 mod faults;
 mod front;
+mod metrics;
 mod problem;
 mod routes;
 mod server;

@@ -1,5 +1,6 @@
 //! Listening, watching the device, and stopping.
 
+use super::agent::report_weight;
 use super::body::{Inbound, Parcel};
 use super::routes::router;
 use super::service::{Service, Settings};
@@ -62,23 +63,12 @@ pub struct Server {
 impl Server {
     /// Needs a [`runtime`]. The service lives as long as the process.
     pub fn bind(settings: Settings, device: &'static Device) -> Result<Self> {
-        let wanted = settings.listen;
+        let (wanted, agent) = (settings.listen, settings.agent_listen);
         let service = Box::leak(Box::new(Service::new(settings, device)?));
-        let listen = || {
-            let socket = match wanted {
-                SocketAddr::V4(_) => TcpSocket::new_v4(),
-                SocketAddr::V6(_) => TcpSocket::new_v6(),
-            }?;
-            socket.set_reuseaddr(true)?;
-            socket.bind(wanted)?;
-            Ok((socket.local_addr()?, socket.listen(BACKLOG)?))
-        };
-        let (address, listener) = listen().map_err(|cause: std::io::Error| {
-            error!(
-                InvalidValue,
-                "cannot listen on {wanted} ({cause}): pass another --listen"
-            )
-        })?;
+        let (address, listener) = listen(wanted, "--listen")?;
+        if let Some(agent) = agent {
+            tokio::spawn(report_weight(listen(agent, "--agent-listen")?.1, service));
+        }
         Ok(Self {
             address,
             listener,
@@ -116,6 +106,24 @@ impl Server {
         }
         ending
     }
+}
+
+fn listen(wanted: SocketAddr, flag: &str) -> Result<(SocketAddr, TcpListener)> {
+    let open = || {
+        let socket = match wanted {
+            SocketAddr::V4(_) => TcpSocket::new_v4(),
+            SocketAddr::V6(_) => TcpSocket::new_v6(),
+        }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(wanted)?;
+        Ok((socket.local_addr()?, socket.listen(BACKLOG)?))
+    };
+    open().map_err(|cause: std::io::Error| {
+        error!(
+            InvalidValue,
+            "cannot listen on {wanted} ({cause}): pass another {flag}"
+        )
+    })
 }
 
 async fn supervise(service: &'static Service, stops: impl Stream<Item = Stop>) -> Result<()> {

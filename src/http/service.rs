@@ -1,6 +1,7 @@
 //! What all requests share, and the one place where a call begins and ends.
 
 use super::access::{Access, Key};
+use super::metrics::Metrics;
 use crate::budget::Reservation;
 use crate::device::{Call, Device, Monitor, Stats};
 use crate::error::Result;
@@ -17,6 +18,8 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 pub struct Settings {
     pub listen: SocketAddr,
+    /// Where HAProxy may ask for this replica's weight.
+    pub agent_listen: Option<SocketAddr>,
     /// What session ids start with.
     pub replica: String,
     pub keys: Vec<Key>,
@@ -32,6 +35,7 @@ pub struct Service {
     pub access: Access,
     pub sessions: Sessions,
     pub draining: AtomicBool,
+    pub metrics: Metrics,
     admissions: Semaphore,
     seats: usize,
 }
@@ -63,6 +67,7 @@ impl Service {
             replica: settings.replica,
             limits: settings.limits,
             draining: AtomicBool::new(false),
+            metrics: Metrics::default(),
             admissions: Semaphore::new(seats),
             seats,
         })
@@ -112,6 +117,7 @@ impl Service {
                     let result = catch_unwind(AssertUnwindSafe(|| work(&mut scope)));
                     let result = result.unwrap_or_else(|_| Err(super::problem::panicked()));
                     let released = scope.release();
+                    self.metrics.record_solves(&scope.endings);
                     Outcome {
                         result: released.and(result),
                         stats: call.stats(),
@@ -127,6 +133,8 @@ impl Service {
                 },
             };
         (session.history.lock()).record_call(errand.label, outcome.result.is_ok(), &outcome.stats);
+        let failure = outcome.result.as_ref().err().map(|error| error.code);
+        self.metrics.record_call(failure, &outcome.stats);
         outcome
     }
 }

@@ -11,6 +11,9 @@ keys:
   secret: ""
   # The Secret's entry that holds them.
   entry: keys
+  # With monitoring, the entry that holds Prometheus's key alone. List that among the keys as
+  # `KEY 0%`, so that it gets no memory.
+  metricsEntry: metrics
 
 # Each replica is one pod with one GPU.
 replicas: 2

@@ -12,7 +12,7 @@ use super::problem::panicked;
 use super::service::Service;
 use crate::error;
 use axum::Router;
-use axum::http::{HeaderValue, header};
+use axum::http::{HeaderName, HeaderValue, header};
 use axum::response::IntoResponse;
 use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::request_id::{MakeRequestUuid, PropagateRequestIdLayer, SetRequestIdLayer};
@@ -41,9 +41,11 @@ pub fn described() -> Routes {
 pub fn router(service: &'static Service) -> Router {
     let config = Config::from("/openapi.json").validator_url("none");
     let nosniff = HeaderValue::from_static("nosniff");
+    let replica = HeaderValue::from_str(&service.replica).expect("a replica's name is ASCII");
     Router::from(described())
         .merge(SwaggerUi::new("/docs").config(config))
         .route("/openapi.json", axum::routing::get(server::spec))
+        .route("/metrics", axum::routing::get(server::scrape))
         .fallback(async || error!(NoRoute, "there is no such route: /docs lists them"))
         .method_not_allowed_fallback(async || {
             error!(
@@ -55,6 +57,10 @@ pub fn router(service: &'static Service) -> Router {
             SetRequestIdLayer::x_request_id(MakeRequestUuid),
             PropagateRequestIdLayer::x_request_id(),
             SetResponseHeaderLayer::overriding(header::X_CONTENT_TYPE_OPTIONS, nosniff),
+            SetResponseHeaderLayer::overriding(
+                HeaderName::from_static("residuum-replica"),
+                replica,
+            ),
             axum::middleware::from_fn_with_state(service, front),
             CatchPanicLayer::custom(|_| panicked().into_response()),
         ))

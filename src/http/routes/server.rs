@@ -5,6 +5,7 @@ use crate::budget::Budget;
 use crate::device::health;
 use crate::http::answer::Answer;
 use crate::http::exchange::{Caller, Reply};
+use crate::http::metrics;
 use crate::http::service::Service;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
@@ -26,6 +27,11 @@ pub fn routes() -> Routes {
 pub async fn spec() -> impl IntoResponse {
     static TEXT: LazyLock<String> = LazyLock::new(crate::http::openapi);
     ([(CONTENT_TYPE, "application/json")], TEXT.as_str())
+}
+
+pub async fn scrape(caller: Caller) -> impl IntoResponse {
+    let text = metrics::render(caller.service);
+    ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], text)
 }
 
 #[derive(Serialize, ToSchema)]

@@ -17,7 +17,7 @@ groups:
           summary: "{{ $labels.instance }} has lost its GPU, and must be restarted."
 
       - alert: ResiduumInternalErrors
-        expr: sum by (job, instance) (increase(residuum_errors_total{code="internal"}[10m])) > 0
+        expr: sum by (job, instance) (increase(residuum_calls_total{outcome="internal"}[10m])) > 0
         labels:
           severity: warning
         annotations:

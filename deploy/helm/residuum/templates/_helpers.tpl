@@ -44,6 +44,6 @@ securityContext:
 
 {{/* The proxy's own errors have the server's form. Takes a status, a title, a code and a detail. */}}
 {{- define "residuum.problem" -}}
-{{- $problem := dict "status" (index . 0) "title" (index . 1) "code" (index . 2) "detail" (index . 3) -}}
+{{- $problem := dict "type" "about:blank" "status" (index . 0) "title" (index . 1) "code" (index . 2) "detail" (index . 3) -}}
 content-type application/problem+json string '{{ toJson $problem }}'
 {{- end -}}

@@ -12,6 +12,12 @@ spec:
   endpoints:
     - port: {{ $port }}
       interval: {{ $.Values.monitoring.interval }}
+      {{- if eq $component "replica" }}
+      authorization:
+        credentials:
+          name: {{ $.Values.keys.secret | quote }}
+          key: {{ $.Values.keys.metricsEntry | quote }}
+      {{- end }}
 {{- end }}
 ---
 apiVersion: monitoring.coreos.com/v1

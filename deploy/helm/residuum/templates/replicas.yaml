@@ -1,5 +1,8 @@
 {{- $name := include "residuum.name" . }}
 {{- $replica := list . "replica" }}
+{{- if not (has .Values.device (list "cuda" "cpu")) }}
+{{- fail "set device to cuda or cpu" }}
+{{- end }}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
