@@ -4,6 +4,7 @@
 //! passes through without a copy of the whole. Text is parsed in parallel as it arrives. Host
 //! memory is reserved as data comes, never on a header's word.
 
+mod densify;
 mod inflate;
 mod market;
 mod matrix;
@@ -24,6 +25,7 @@ pub use stream::ArrayStream;
 use crate::budget::Budget;
 use crate::error::Result;
 use crate::{bail, ensure};
+use densify::{HostSink, densify};
 use std::io::{Cursor, Read};
 use std::sync::Arc;
 use text::Text;
@@ -48,21 +50,22 @@ pub trait Pace {
 
 type Source<'a> = Box<dyn Read + 'a>;
 
-/// Reads npy, Matrix Market or columns of text, any of them also inside gzip or zstd.
+/// Reads npy, Matrix Market, SciPy's sparse npz or columns of text, any of them also inside gzip or zstd.
 pub fn read_array<'a>(
     source: &'a mut dyn Read,
     limits: &ReadLimits<'a>,
 ) -> Result<ArrayStream<'a>> {
     match open(Box::new(source), limits)? {
         (Kind::Npy, source) => npy::read(source),
-        (Kind::Npz, _) => bail!(
-            BadFile,
-            "this is a zip archive: upload an npz as a group or a matrix, and save a workbook as CSV"
-        ),
+        (Kind::Npz, source) => {
+            let archive = NpzReader::over(source, limits);
+            let matrix = scipy::read(archive, limits, &mut HostSink(limits))?;
+            densify(matrix, limits).map(ArrayStream::column_as_vector)
+        }
         (Kind::Text, source) => {
             let text = Text::open(source, limits)?;
             if market::claims(&text) {
-                market::read_array(text, limits)
+                market::read_array(text, limits).map(ArrayStream::column_as_vector)
             } else {
                 table::read(text, limits)
             }
@@ -70,7 +73,7 @@ pub fn read_array<'a>(
     }
 }
 
-/// Reads Matrix Market, SciPy's sparse npz or a 2-D npy, and hands its arrays to `sink`.
+/// Reads what [`read_array`] does as a matrix, and hands its arrays to `sink`.
 pub fn read_matrix<S: MatrixSink>(
     source: &mut dyn Read,
     limits: &ReadLimits,
@@ -79,7 +82,10 @@ pub fn read_matrix<S: MatrixSink>(
     let triplets = match open(Box::new(source), limits)? {
         (Kind::Npz, source) => return scipy::read(NpzReader::over(source, limits), limits, sink),
         (Kind::Npy, source) => matrix::Triplets::from_dense(npy::read(source)?, limits)?,
-        (Kind::Text, source) => market::read_matrix(Text::open(source, limits)?, limits)?,
+        (Kind::Text, source) => match Text::open(source, limits)? {
+            text if market::claims(&text) => market::read_matrix(text, limits)?,
+            text => matrix::Triplets::from_dense(table::read_square(text, limits)?, limits)?,
+        },
     };
     triplets.send(sink)
 }

@@ -59,7 +59,7 @@ impl Header {
             _ => {
                 return Err(bad_offset(
                     0,
-                    "this is not an npy file: write it with numpy.save",
+                    "this is not an npy file: write arrays with numpy.save, and workbooks as CSV",
                 ));
             }
         };

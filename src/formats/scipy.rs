@@ -1,5 +1,6 @@
 //! SciPy's sparse npz. CSR, CSC and COO stream to the sink. BSR and DIA are expanded on the host.
 
+use super::densify::owners;
 use super::matrix::{Entries, Form, MatrixFile, MatrixSink, Triplets, check_count, check_shape};
 use super::reserved::Reserved;
 use super::{ArrayStream, NpzReader, ReadLimits, quoted};
@@ -213,26 +214,19 @@ impl<S: MatrixSink> Members<S> {
             .memory
             .reserve(4 * (rows / height + 1 + blocks) as u64)?;
         let (indptr, indices) = (sink.fetch(&indptr)?, sink.fetch(&indices)?);
-        ensure!(
-            indptr[0] == 0 && indptr.is_sorted() && indptr[rows / height] as usize == blocks,
-            InvalidValue,
-            "`indptr` must rise from 0 to the number of blocks, {blocks}"
-        );
         let mut entries = Entries::with_capacity(data.values.len(), limits)?;
-        for (block_row, span) in indptr.windows(2).enumerate() {
-            let (first, end) = (span[0] as usize, span[1] as usize);
-            for (block, &block_col) in (first..).zip(&indices[first..end]) {
-                ensure!(
-                    (0..cols / width).contains(&(block_col as usize)),
-                    InvalidValue,
-                    "indices[{block}] is {block_col}, outside the {} block columns",
-                    cols / width
-                );
-                // Zeros in a block are entries, as they are in SciPy's `tocsr`.
-                for (i, j) in (0..height).flat_map(|i| (0..width).map(move |j| (i, j))) {
-                    let (row, col) = (block_row * height + i, block_col as usize * width + j);
-                    entries.push(row as i32, col as i32, data.at([block, i, j]))?;
-                }
+        for (block, block_row) in owners(&indptr, blocks)? {
+            let block_col = indices[block];
+            ensure!(
+                (0..cols / width).contains(&(block_col as usize)),
+                InvalidValue,
+                "indices[{block}] is {block_col}, outside the {} block columns",
+                cols / width
+            );
+            let (top, left) = (block_row as usize * height, block_col as usize * width);
+            // Zeros in a block are entries, as they are in SciPy's `tocsr`.
+            for (i, j) in (0..height).flat_map(|i| (0..width).map(move |j| (i, j))) {
+                entries.push((top + i) as i32, (left + j) as i32, data.at([block, i, j]))?;
             }
         }
         Ok(entries)
@@ -301,7 +295,8 @@ fn needed<T>(member: Option<T>, name: &str) -> Result<T> {
     member.ok_or_else(|| {
         error!(
             BadFile,
-            "the npz has no `{name}` that fits a sparse matrix: write it with scipy.sparse.save_npz"
+            "the npz has no `{name}` that fits a sparse matrix: write it with scipy.sparse.save_npz, \
+             or upload it as a group"
         )
     })
 }

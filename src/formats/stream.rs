@@ -75,6 +75,15 @@ impl<'a> ArrayStream<'a> {
         self.len() == 0
     }
 
+    /// A matrix format has no other way to write a vector.
+    pub(super) fn column_as_vector(mut self) -> Self {
+        if let [_, 1] = self.shape[..] {
+            self.shape.pop();
+            self.fortran_order = false;
+        }
+        self
+    }
+
     pub fn widen_to_f64(self) -> Self {
         self.convert(DType::F64)
     }

@@ -4,10 +4,8 @@ mod body;
 mod header;
 mod symmetry;
 
-use super::inflate::InflatedCap;
+use super::densify::zeros;
 use super::matrix::{Entries, Triplets};
-use super::reserved::Reserved;
-use super::stream::element_count;
 use super::text::Text;
 use super::{ArrayStream, ReadLimits};
 use crate::dtype::Element;
@@ -16,22 +14,18 @@ use crate::error::Result;
 use header::{Field, Header, Symmetry};
 use symmetry::mirrored;
 
+const BANNER: &[u8] = b"matrixmarket";
+
 /// Whether the text begins like a banner, even a misspelt one: that is no comment above a table.
 pub fn claims(text: &Text) -> bool {
     let first = text.block.bytes().trim_ascii_start();
     matches!(first, [b'%', b'%', letter, ..] if letter.is_ascii_graphic() && *letter != b'%')
-        || is_banner(first)
+        || first.get(..BANNER.len() + 2).is_some_and(has_banner)
 }
 
-pub fn is_banner(line: &[u8]) -> bool {
-    const WORD: &[u8] = b"%matrixmarket";
-    let line = if line.starts_with(b"%%") {
-        &line[1..]
-    } else {
-        line
-    };
-    line.get(..WORD.len())
-        .is_some_and(|start| start.eq_ignore_ascii_case(WORD))
+pub fn has_banner(line: &[u8]) -> bool {
+    !line.starts_with(b"#")
+        && (line.windows(BANNER.len())).any(|word| word.eq_ignore_ascii_case(BANNER))
 }
 
 pub fn read_matrix(mut text: Text, limits: &ReadLimits) -> Result<Triplets> {
@@ -45,18 +39,12 @@ pub fn read_matrix(mut text: Text, limits: &ReadLimits) -> Result<Triplets> {
     })
 }
 
-/// One column becomes a vector, since that is how the format writes one.
 pub fn read_array(mut text: Text, limits: &ReadLimits) -> Result<ArrayStream<'static>> {
     let header = Header::read(&mut text)?;
-    let mut array = match header.field {
-        Field::Integer => dense::<i64>(text, &header, limits)?,
-        _ => dense::<f64>(text, &header, limits)?,
-    };
-    if header.shape[1] == 1 {
-        array.shape.pop();
-        array.fortran_order = false;
+    match header.field {
+        Field::Integer => dense::<i64>(text, &header, limits),
+        _ => dense::<f64>(text, &header, limits),
     }
-    Ok(array)
 }
 
 fn sparse<T: Value>(text: Text, header: &Header, limits: &ReadLimits) -> Result<Vec<Entries<T>>> {
@@ -71,12 +59,9 @@ fn dense<T: Value>(
     limits: &ReadLimits,
 ) -> Result<ArrayStream<'static>> {
     let (shape, [rows, cols]) = (header.shape.to_vec(), header.shape);
-    let len = element_count(&shape)?;
     if header.coordinate {
-        // Filling in the zeros inflates the file as surely as gzip does.
-        InflatedCap::new(limits).admits((len * size_of::<T>()) as u64)?;
         let runs = sparse::<T>(text, header, limits)?;
-        let mut values = Reserved::<T>::zeros(len, limits)?;
+        let mut values = zeros::<T>(header.shape, limits)?;
         for (row, col, value) in runs.iter().flat_map(Entries::iter) {
             let sum = &mut values[row as usize * cols + col as usize];
             *sum = sum.plus(value)?;
@@ -88,7 +73,7 @@ fn dense<T: Value>(
     if header.symmetry == Symmetry::General {
         return Ok(ArrayStream::parsed(pieces, shape, true));
     }
-    let mut values = Reserved::zeros(len, limits)?;
+    let mut values = zeros(header.shape, limits)?;
     let below = usize::from(header.symmetry == Symmetry::Skew);
     let triangle = (0..cols).flat_map(|col| (col + below..rows).map(move |row| (row, col)));
     for (&value, (row, col)) in pieces.iter().flat_map(|piece| piece.iter()).zip(triangle) {

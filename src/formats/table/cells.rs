@@ -54,6 +54,8 @@ pub fn holds_cells(line: &[u8]) -> bool {
             ends_as_error || NOT_AVAILABLE.contains(&first)
         }
         Some(b'%' | b'!') => false,
+        // How pandas writes a missing value in a single column.
+        _ if line.trim_ascii_end() == b"\"\"" => true,
         _ => !line
             .iter()
             .all(|byte| b",;|\" \t\r".contains(byte) || *byte == END_OF_FILE_MARK),

@@ -2,7 +2,7 @@
 
 use super::cells::{BAR, COMMA, SEMICOLON, Separator, TAB, holds_cells};
 use crate::error::Result;
-use crate::formats::market::is_banner;
+use crate::formats::market::has_banner;
 use crate::formats::quoted;
 use crate::formats::text::{Block, Mark, bad_line, real};
 
@@ -22,12 +22,6 @@ pub struct Dialect {
 
 impl Dialect {
     pub fn detect(block: &Block) -> Result<Self> {
-        if let Some((number, _)) = block.lines().find(|(_, line)| is_banner(line.trim_ascii())) {
-            return Err(bad_line(
-                number,
-                "a Matrix Market banner must be the first line: remove what is above it",
-            ));
-        }
         let stated = block
             .lines()
             .next()
@@ -58,10 +52,16 @@ impl Dialect {
             return Err(bad_line(number, what));
         };
 
+        let mut preamble = block.lines().take_while(|&(number, _)| number < first_row);
+        if let Some((number, _)) = preamble.find(|(_, line)| has_banner(line)) {
+            let what = "a Matrix Market banner must begin the file: remove what is before it";
+            return Err(bad_line(number, what));
+        }
         let columns = filled(separator, line).count();
         let mut has_header = false;
         for above in lines.clone().take_while(|&(number, _)| number < first_row) {
             check_heading(above, separator, columns)?;
+            check_named_columns(above, line, separator)?;
             has_header = filled(separator, above.1).count() == columns;
         }
         let rows = lines.skip_while(|&(number, _)| number < first_row);
@@ -136,7 +136,15 @@ fn check_heading((number, line): Line, separator: Separator, columns: usize) -> 
     } else {
         filled(Separator::Blanks, line).any(is_word) && !cells.clone().next().is_some_and(is_number)
     };
-    if is_rule || is_text {
+    // Such as `about 1.5` at the top of one column. `t = 1.5` is a title.
+    let mut words = filled(Separator::Blanks, line).skip(1);
+    let is_annotated = columns == 1
+        && !line.iter().any(|byte| b"=:".contains(byte))
+        && words
+            .next()
+            .is_some_and(|word| is_number(word) && !is_digits(word))
+        && words.next().is_none();
+    if is_rule || is_text && !is_annotated {
         return Ok(());
     }
     let cell = cells.find(|cell| !is_number(cell)).unwrap_or(line);
@@ -145,6 +153,24 @@ fn check_heading((number, line): Line, separator: Separator, columns: usize) -> 
         "this may be a heading or a row with a fault ({cause}): mend the row, or begin the heading with `#`"
     );
     Err(bad_line(number, what))
+}
+
+/// Dropping an empty column that the header names would put the later ones in the wrong place.
+fn check_named_columns((number, header): Line, row: &[u8], separator: Separator) -> Result<()> {
+    let pairs = separator.cells(header).zip(separator.cells(row));
+    let named = pairs.filter(|(name, _)| !name.is_empty());
+    let names_all = named.clone().filter(|(_, cell)| !cell.is_empty()).count()
+        == filled(separator, row).count();
+    match named.clone().find(|(_, cell)| cell.is_empty()) {
+        Some((name, _)) if names_all => {
+            let what = format!(
+                "column {} has no value in the first row: write NaN for a missing value, or remove the column",
+                quoted(name)
+            );
+            Err(bad_line(number, what))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn is_digits(bytes: &[u8]) -> bool {

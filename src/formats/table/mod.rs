@@ -6,6 +6,7 @@ mod dialect;
 use super::reserved::Reserved;
 use super::text::{Block, Parser, Text, bad_line, real};
 use super::{ArrayStream, ReadLimits};
+use crate::ensure;
 use crate::error::Result;
 use cells::holds_cells;
 use dialect::Dialect;
@@ -45,6 +46,19 @@ pub fn read(text: Text, limits: &ReadLimits) -> Result<ArrayStream<'static>> {
         (rows, columns) => vec![rows, columns],
     };
     Ok(ArrayStream::parsed(pieces, shape, false))
+}
+
+/// A table that is not square is more likely a list of entries than the rows of a matrix.
+pub fn read_square(text: Text, limits: &ReadLimits) -> Result<ArrayStream<'static>> {
+    let table = read(text, limits)?;
+    ensure!(
+        matches!(table.shape[..], [rows, columns] if rows == columns),
+        BadFile,
+        "the file has no Matrix Market banner, and as a table of shape {:?} it is not square: put \
+         `%%MatrixMarket matrix coordinate real general` and the sizes above a list of entries",
+        table.shape
+    );
+    Ok(table)
 }
 
 struct RowParser {
