@@ -10,12 +10,18 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from checks import eventually, refused
-from cluster import KEY, Cluster
+from programs import need
 
 from harness import Client, Session
+from harness.cluster import KEY, Cluster
 
 MEMORY = 64 << 20
 COUNT_UP = {"op": "combine", "terms": [{"array": "x"}], "offset": 1, "out": "x"}
+
+
+@pytest.fixture(autouse=True)
+def programs():
+    need("helm", "haproxy")
 
 
 @pytest.fixture

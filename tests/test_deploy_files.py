@@ -5,9 +5,10 @@ import os
 
 import pytest
 import yaml
-from cluster import CHART, REQUIRED, helm, render, run
+from programs import need
 
 from harness import ROOT, binary
+from harness.cluster import CHART, helm, render, run
 
 DEPLOY = ROOT / "deploy"
 EVERYTHING = {
@@ -29,7 +30,8 @@ def pod(objects):
 
 @pytest.mark.parametrize("values", [{}, EVERYTHING, {"device": "cpu", "bindAddress": "[::]"}])
 def test_the_chart_fits_the_kubernetes_schemas(values, tmp_path):
-    helm("lint", "--strict", values=REQUIRED | values)
+    need("helm", "kubernetes-validate")
+    helm("lint", "--strict", values=values)
     objects = render(values, release="a.release-name-that-is-as-long-as-helm-allows-them-be")
     built_in = [o for o in objects.values() if "monitoring.coreos.com" not in o["apiVersion"]]
     assert all(len(name) <= 63 for _, name in objects)
@@ -47,12 +49,14 @@ def test_the_chart_fits_the_kubernetes_schemas(values, tmp_path):
     ],
 )
 def test_an_unsafe_or_incomplete_release_is_refused(values, message):
+    need("helm")
     with pytest.raises(RuntimeError, match=message):
         render(values)
 
 
 @pytest.mark.parametrize(("device", "gpus"), [("cuda", 1), ("cpu", None)])
 def test_a_pod_has_one_gpu_and_time_to_drain(device, gpus):
+    need("helm")
     spec = pod(render({"device": device, "drainSeconds": 600}))
     (container,) = spec["containers"]
     assert container["resources"]["limits"].get("nvidia.com/gpu") == gpus
@@ -69,6 +73,7 @@ def test_every_setting_is_a_flag_and_a_variable():
 
 @pytest.mark.parametrize("profile", ["gpu", "cpu"])
 def test_compose_needs_a_key_and_publishes_on_loopback(profile):
+    need("docker-compose")
     command = ["docker-compose", "-f", DEPLOY / "compose.yaml", "--profile", profile, "config"]
     with pytest.raises(RuntimeError, match="RESIDUUM_API_KEYS"):
         run(*command, env=os.environ | {"RESIDUUM_API_KEYS": ""})
@@ -79,10 +84,12 @@ def test_compose_needs_a_key_and_publishes_on_loopback(profile):
 
 
 def test_the_dockerfile_passes_hadolint():
+    need("hadolint")
     run("hadolint", DEPLOY / "Dockerfile")
 
 
 def test_the_alerts_fire_when_they_should(tmp_path):
+    need("promtool")
     rules = CHART / "files/alerts.yaml"
     cases = {
         "ResiduumReplicaDown": {'up{job="residuum-replicas"}': "0x30"},

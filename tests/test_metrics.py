@@ -6,9 +6,10 @@ from collections import Counter
 
 import numpy as np
 from checks import eventually, refused
-from cluster import CHART, program, run
+from programs import need
 
 from harness import Client
+from harness.cluster import CHART, reserve_port, run
 
 
 def page(server):
@@ -76,7 +77,7 @@ def test_metrics_need_a_key_but_no_memory(start_server):
 
 
 def test_promtool_accepts_the_page_and_the_alerts_name_what_is_on_it(server, session):
-    program("promtool")
+    need("promtool")
     work(session)
     text = page(server)
     run("promtool", "check", "metrics", input=text)
@@ -85,9 +86,7 @@ def test_promtool_accepts_the_page_and_the_alerts_name_what_is_on_it(server, ses
 
 
 def test_the_agent_tells_the_free_share_of_memory(start_server):
-    with socket.socket() as holder:
-        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        holder.bind(("127.0.0.1", 0))
+    with reserve_port() as holder:
         address = holder.getsockname()
         flags = ["--device-memory", "8MB", "--max-sessions", "2"]
         server = start_server("--agent-listen", f"127.0.0.1:{address[1]}", *flags)
