@@ -101,7 +101,7 @@ def test_each_layout_multiplies_and_takes_new_values(server, session, rng, case)
     a = make(rng)
     found = session.upload_matrix("A", a)["entry"]["details"]
     assert found["layout"] == (on_cpu if server.device == "cpu" else on_gpu)
-    for vectors in [(), (3,), (4,), (20,)] if a.nnz < 200_000 else [(), (2,)]:
+    for vectors in [(), (4,), (7,), (20,)] if a.nnz < 100_000 else [(), (2,), (8,)]:
         check_product(session, rng, a, vectors)
     a.data = rng.normal(size=a.nnz)
     update(session, a)

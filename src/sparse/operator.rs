@@ -15,7 +15,7 @@ pub const MOST_BLOCKS: usize = 1024;
 pub struct Operator<T> {
     pub rows: usize,
     pub cols: usize,
-    layout: Layout<T>,
+    pub(super) layout: Layout<T>,
 }
 
 /// Where the pieces of a giant row meet. One serves all of a call's products.

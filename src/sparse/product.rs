@@ -1,5 +1,6 @@
 //! Products of an [`Operator`] with vectors, fused with what usually follows.
 
+use super::layout::Layout;
 use super::{Operator, Packed, Scratch};
 use crate::device::{Call, Launch, Span, SpanMut};
 use crate::dtype::Real;
@@ -102,9 +103,9 @@ impl<'a, T: Real> Formula<'a, T> {
 }
 
 impl<T: Real> Operator<T> {
-    /// `x`, `y` and `b` may each hold k interleaved vectors, as a (rows, k) array does. If k is a
-    /// multiple of 4, the matrix is read once for 16 of them. It only enqueues, so it can be
-    /// replayed.
+    /// `x`, `y` and `b` may each hold k interleaved vectors, as a (rows, k) array does. The matrix
+    /// is read once for 16 of them, and fastest if k is a multiple of 4. It only enqueues, so it
+    /// can be replayed.
     pub fn product(
         &self,
         call: &Call,
@@ -123,19 +124,30 @@ impl<T: Real> Operator<T> {
             self.product_on_cpu(x.host(), y.into_host(), &formula);
             return Ok(());
         }
-        let matrix = self.argument(scratch);
         let from = |column| formula.argument(x, &y, width, column);
-        if width.is_multiple_of(4) && x.address().is_multiple_of(16) && !self.has_long_rows() {
-            let kernel = format!("block_product_{}_{}", self.suffix(), T::DTYPE);
-            return (0..width).step_by(BLOCK_COLUMNS).try_for_each(|column| {
-                let columns = (width - column).min(BLOCK_COLUMNS) as u32;
-                let shape = Launch::each(self.rows).early();
-                call.launch(&kernel, shape, &[&matrix, &from(column), &columns])
-            });
+        let one_by_one = |matrix: Packed| {
+            let kernel = format!("product_{}_{}", self.suffix(), T::DTYPE);
+            let shape = self.launch(call, &kernel)?.0.early();
+            (0..width).try_for_each(|column| call.launch(&kernel, shape, &[&matrix, &from(column)]))
+        };
+        let matrix = self.argument(scratch);
+        if width == 1 {
+            return one_by_one(matrix);
         }
-        let kernel = format!("product_{}_{}", self.suffix(), T::DTYPE);
-        let shape = self.launch(call, &kernel)?.0.early();
-        (0..width).try_for_each(|column| call.launch(&kernel, shape, &[&matrix, &from(column)]))
+        let kernel = format!("block_product_{}_{}", self.suffix(), T::DTYPE);
+        for column in (0..width).step_by(BLOCK_COLUMNS) {
+            let columns = (width - column).min(BLOCK_COLUMNS);
+            let threads = match &self.layout {
+                Layout::Rows(rows) => rows.block_threads(if columns > 4 { 4 } else { 1 }),
+                _ => self.rows,
+            };
+            let shape = Launch::each(threads).early();
+            call.launch(&kernel, shape, &[&matrix, &from(column), &(columns as u32)])?;
+        }
+        match &self.layout {
+            Layout::Rows(rows) if rows.has_giant_rows() => one_by_one(rows.giants_only(scratch)),
+            _ => Ok(()),
+        }
     }
 
     fn product_on_cpu(&self, x: &[T], y: &mut [T], formula: &Formula<T>) {

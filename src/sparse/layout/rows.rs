@@ -72,10 +72,25 @@ impl<T: Real> Rows<T> {
         for_long_rows.max(self.csr.rows * lanes(&self.csr))
     }
 
+    /// The threads of a product with several vectors, in which `share` lanes take each entry.
+    pub fn block_threads(&self, share: usize) -> usize {
+        let long_rows = self.long_rows[0].len() + self.long_rows[1].len();
+        long_rows * WARP + self.csr.rows * (share * lanes(&self.csr)).min(WARP)
+    }
+
     /// A kernel's `CsrLayout<T>`.
     pub fn argument(&self, scratch: &Scratch) -> Packed {
-        let csr = &self.csr;
-        let counts @ [_, _, giants] = self.long_rows.each_ref().map(Buffer::len);
+        let counts = self.long_rows.each_ref().map(Buffer::len);
+        self.part(scratch, self.csr.rows, counts)
+    }
+
+    /// A `CsrLayout<T>` whose `for_each_row` visits no other rows.
+    pub fn giants_only(&self, scratch: &Scratch) -> Packed {
+        self.part(scratch, 0, [0, 0, self.long_rows[2].len()])
+    }
+
+    fn part(&self, scratch: &Scratch, rows: usize, counts: [usize; 3]) -> Packed {
+        let (csr, giants) = (&self.csr, counts[2]);
         let slots = usize::from(giants > 0) * (csr.entries() / piece(csr) + giants);
         let lanes_log2 = lanes(csr).ilog2() as usize;
         let narrow = |size: usize| size as u32;
@@ -83,7 +98,7 @@ impl<T: Real> Rows<T> {
             .and(&[csr.values.address()])
             .and(&self.long_rows.each_ref().map(Buffer::address))
             .and(&[scratch.partials.address(), scratch.arrivals.address()])
-            .and(&[csr.rows, csr.cols, lanes_log2, longest_plain(csr)].map(narrow))
+            .and(&[rows, csr.cols, lanes_log2, longest_plain(csr)].map(narrow))
             .and(&counts.map(narrow))
             .and(&[piece(csr), slots, 0].map(narrow))
     }
