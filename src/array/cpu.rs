@@ -3,9 +3,10 @@
 
 use super::steps::{Pass, Place, Steps, Walk};
 use crate::device::{Call, Span, SpanMut};
-use crate::dtype::Element;
+use crate::dtype::{DType, Element};
 use crate::error::Result;
 use crate::with_element;
+use multiversion::multiversion;
 use rayon::prelude::*;
 use std::ops::Range;
 
@@ -13,6 +14,8 @@ use std::ops::Range;
 const TASK: usize = 1 << 15;
 /// What is converted to f64 at a time, on the stack.
 const STRIP: usize = 256;
+
+type Strip = [f64; STRIP];
 
 pub(super) struct Cpu;
 
@@ -30,20 +33,43 @@ impl Place {
         std::ptr::with_exposed_provenance_mut::<T>(self.address as usize).wrapping_add(at)
     }
 
+    /// The one value of a constant or a scalar.
+    ///
     /// # Safety
-    /// The place covers `values.len()` elements from `start`, or is a scalar.
-    unsafe fn load(self, start: usize, values: &mut [f64]) {
-        if self.address == 0 {
-            return values.fill(self.constant);
+    /// A scalar's address is valid.
+    #[inline(always)]
+    unsafe fn scalar(self) -> Option<f64> {
+        match (self.address, self.step) {
+            (0, _) => Some(self.constant),
+            // SAFETY: the caller's promise.
+            (_, 0) => Some(
+                with_element!(self.dtype(), T => unsafe { self.pointer::<T>(0).read().as_f64() }),
+            ),
+            _ => None,
         }
+    }
+
+    /// The elements of `strip` as f64: where they lie, or else converted into `room`.
+    ///
+    /// # Safety
+    /// The place covers `strip` or is a scalar, and nothing writes it while the result lives.
+    #[inline(always)]
+    unsafe fn load<'r>(self, strip: &Range<usize>, room: &'r mut Strip) -> &'r [f64] {
+        let room = &mut room[..strip.len()];
         // SAFETY: the caller's promise.
-        with_element!(self.dtype(), T => unsafe {
-            if self.step == 0 {
-                return values.fill(self.pointer::<T>(0).read().as_f64());
+        unsafe {
+            match self.scalar() {
+                Some(value) => room.fill(value),
+                None if self.dtype() == DType::F64 => {
+                    return std::slice::from_raw_parts(self.pointer(strip.start), strip.len());
+                }
+                None => with_element!(self.dtype(), T => {
+                    let stored = std::slice::from_raw_parts(self.pointer::<T>(strip.start), strip.len());
+                    room.iter_mut().zip(stored).for_each(|(value, x)| *value = x.as_f64());
+                }),
             }
-            let stored = std::slice::from_raw_parts(self.pointer::<T>(start), values.len());
-            values.iter_mut().zip(stored).for_each(|(value, x)| *value = x.as_f64());
-        })
+        }
+        room
     }
 
     /// # Safety
@@ -95,40 +121,51 @@ unsafe fn copy_part<T: Element, S: Element>(
 
 /// # Safety
 /// As for [`Steps::combine`].
-unsafe fn combine_strip(target: Place, pass: &Pass, strip: Range<usize>) {
-    let mut space = [[0.0; STRIP]; 3];
-    let [sum, term, factor] = space.each_mut().map(|values| &mut values[..strip.len()]);
-    // SAFETY: the caller's promise. All operands are copied out before the target is borrowed.
-    unsafe {
-        pass.offset.load(strip.start, sum);
-        for [array, scale, over] in &pass.terms[..pass.term_count] {
-            array.load(strip.start, term);
-            scale.load(strip.start, factor);
-            term.iter_mut().zip(&*factor).for_each(|(x, by)| *x *= by);
-            if over.address != 0 || over.constant != 1.0 {
-                over.load(strip.start, factor);
-                term.iter_mut().zip(&*factor).for_each(|(x, by)| *x /= by);
+#[multiversion(targets = "simd")]
+unsafe fn combine_task(target: Place, pass: &Pass, task: Range<usize>) {
+    let [sum, rooms @ ..] = &mut [[0.0; STRIP]; 4];
+    let [for_array, for_scale, for_over] = rooms;
+    for strip in pieces(task, STRIP) {
+        let sum = &mut sum[..strip.len()];
+        // SAFETY: the caller's promise. The operands are done with before the target is borrowed.
+        unsafe {
+            match pass.offset.scalar() {
+                Some(offset) => sum.fill(offset),
+                None => sum.copy_from_slice(pass.offset.load(&strip, for_array)),
             }
-            sum.iter_mut().zip(&*term).for_each(|(sum, x)| *sum += x);
+            for [array, scale, over] in &pass.terms[..pass.term_count] {
+                let terms = sum.iter_mut().zip(array.load(&strip, for_array));
+                if let (Some(scale), Some(1.0)) = (scale.scalar(), over.scalar()) {
+                    terms.for_each(|(sum, x)| *sum += x * scale);
+                } else {
+                    let factors =
+                        (scale.load(&strip, for_scale).iter()).zip(over.load(&strip, for_over));
+                    (terms.zip(factors))
+                        .for_each(|((sum, x), (scale, over))| *sum += x * scale / over);
+                }
+            }
+            with_element!(target.dtype(), T => {
+                let stored = target.elements_mut::<T>(strip).iter_mut();
+                stored.zip(&*sum).for_each(|(x, &sum)| *x = T::from_f64(sum));
+            })
         }
-        with_element!(target.dtype(), T => {
-            let stored = target.elements_mut::<T>(strip).iter_mut();
-            stored.zip(&*sum).for_each(|(x, &sum)| *x = T::from_f64(sum));
-        })
     }
 }
 
 /// # Safety
-/// Both places cover `strip`.
-unsafe fn dot_strip([x, y]: [Place; 2], strip: Range<usize>) -> f64 {
-    let (mut xs, mut ys, mut lanes) = ([0.0; STRIP], [0.0; STRIP], [0.0; 8]);
-    // SAFETY: the caller's promise.
-    unsafe {
-        x.load(strip.start, &mut xs[..strip.len()]);
-        y.load(strip.start, &mut ys[..strip.len()]);
-    }
-    for (xs, ys) in xs.as_chunks::<8>().0.iter().zip(ys.as_chunks::<8>().0) {
-        (0..8).for_each(|lane| lanes[lane] += xs[lane] * ys[lane]);
+/// Both places cover `task`.
+#[multiversion(targets = "simd")]
+unsafe fn dot_task(of: [Place; 2], task: Range<usize>) -> f64 {
+    const LANES: usize = 32;
+    let ([for_x, for_y], mut lanes) = (&mut [[0.0; STRIP]; 2], [0.0; LANES]);
+    for strip in pieces(task, STRIP) {
+        // SAFETY: the caller's promise.
+        let (x, y) = unsafe { (of[0].load(&strip, for_x), of[1].load(&strip, for_y)) };
+        let ((xs, x_rest), (ys, y_rest)) = (x.as_chunks::<LANES>(), y.as_chunks::<LANES>());
+        for (xs, ys) in xs.iter().zip(ys) {
+            lanes = std::array::from_fn(|lane| lanes[lane] + xs[lane] * ys[lane]);
+        }
+        lanes[0] += x_rest.iter().zip(y_rest).map(|(x, y)| x * y).sum::<f64>();
     }
     lanes.iter().sum()
 }
@@ -153,17 +190,14 @@ impl Steps for Cpu {
     }
 
     unsafe fn combine(&self, _: &Call, target: Place, count: usize, pass: &Pass) -> Result<()> {
-        tasks(count).for_each(|task| {
-            // SAFETY: the caller's promise, and strips are apart.
-            pieces(task, STRIP).for_each(|strip| unsafe { combine_strip(target, pass, strip) })
-        });
+        // SAFETY: the caller's promise, and tasks are apart.
+        tasks(count).for_each(|task| unsafe { combine_task(target, pass, task) });
         Ok(())
     }
 
     unsafe fn dot(&self, _: &Call, of: [Place; 2], count: usize, sum: SpanMut<f64>) -> Result<()> {
         // SAFETY: the caller's promise.
-        let of_strip = |strip| unsafe { dot_strip(of, strip) };
-        let of_task = |task| pieces(task, STRIP).map(of_strip).sum();
+        let of_task = |task| unsafe { dot_task(of, task) };
         let partials: Vec<f64> = tasks(count).map(of_task).collect();
         sum.into_host()[0] = partials.iter().fold(0.0, |sum, partial| sum + partial);
         Ok(())

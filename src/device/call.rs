@@ -23,7 +23,14 @@ use std::time::{Duration, Instant};
 /// The GPU's pool hands memory out in units of this size.
 const GRANULE: u64 = 512;
 /// What one CPU thread copies or zeroes at a time.
-const CPU_PIECE: usize = 1 << 20;
+const CPU_PIECE: usize = 1 << 19;
+
+pub(super) fn copy_on_cpu(target: &mut [u8], source: &[u8]) {
+    (target
+        .par_chunks_mut(CPU_PIECE)
+        .zip(source.par_chunks(CPU_PIECE)))
+    .for_each(|(to, from)| to.copy_from_slice(from));
+}
 
 /// It stays on the thread that began it, and dropping it waits for all that it enqueued.
 pub struct Call {
@@ -150,9 +157,7 @@ impl Call {
                 // SAFETY: both spans cover `bytes` bytes of device memory.
                 unsafe { cuda!(cuMemcpyDtoDAsync_v2(to, from, bytes, stream.0)) }?
             }
-            None => (target.cast::<u8>().into_host().par_chunks_mut(CPU_PIECE))
-                .zip(source.cast::<u8>().host().par_chunks(CPU_PIECE))
-                .for_each(|(to, from)| to.copy_from_slice(from)),
+            None => copy_on_cpu(target.cast().into_host(), source.cast().host()),
         }
         Ok(())
     }

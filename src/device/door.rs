@@ -1,7 +1,7 @@
 //! The one door: every copy between host and device is made, and written down, here.
 
 use super::buffer::{Buffer, Span, SpanMut};
-use super::call::Call;
+use super::call::{Call, copy_on_cpu};
 use super::driver::{Stream, cuda};
 use super::ledger::{Direction, Phase, Reason};
 use super::staging::{BLOCK_BYTES, Block};
@@ -164,7 +164,7 @@ impl<'c> Download<'c> {
             let room = &mut block.room()[..bytes];
             call.timed(Phase::Transfer, || match call.cuda() {
                 None => {
-                    room.copy_from_slice(rest.slice(..bytes).host());
+                    copy_on_cpu(room, rest.slice(..bytes).host());
                     Ok(())
                 }
                 Some((_, stream)) => {

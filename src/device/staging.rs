@@ -115,7 +115,9 @@ impl Drop for Block {
     fn drop(&mut self) {
         let (gpu, memory) = (self.device.gpu(), self.memory.take());
         let mut idle = self.device.blocks.0.lock();
-        if idle.len() < gpu.map_or(KEPT_PLAIN, |_| KEPT_PINNED) {
+        // Idle blocks are not reserved, so they must fit in what the budget leaves over.
+        let spare = self.device.host_memory.limit() as usize / 8 / BLOCK_BYTES;
+        if idle.len() < gpu.map_or(KEPT_PLAIN, |_| KEPT_PINNED.min(spare).max(PINNED_AT_START)) {
             idle.extend(memory);
         } else if let Some(memory) = memory {
             drop(idle);
