@@ -41,10 +41,10 @@ impl Place {
     unsafe fn scalar(self) -> Option<f64> {
         match (self.address, self.step) {
             (0, _) => Some(self.constant),
-            // SAFETY: the caller's promise.
-            (_, 0) => Some(
-                with_element!(self.dtype(), T => unsafe { self.pointer::<T>(0).read().as_f64() }),
-            ),
+            (_, 0) => with_element!(self.dtype(), T => {
+                // SAFETY: the caller's promise.
+                Some(unsafe { self.pointer::<T>(0).read() }.as_f64())
+            }),
             _ => None,
         }
     }
