@@ -1,6 +1,7 @@
 //! Runs: a list of operations, repeated, with no round trip between steps that need none.
 
 use super::matrix::{Matvec, UpdateValues};
+use super::spline::{Evaluate, Fit, Integrate, Interpolate};
 use super::vector::{Combine, Dot};
 use super::{Operation, Scope};
 use crate::error::{Error, Result};
@@ -17,6 +18,10 @@ use utoipa::ToSchema;
 pub const STEPS: &[StepKind] = &[
     StepKind::of::<Combine>("combine"),
     StepKind::of::<Dot>("dot"),
+    StepKind::of::<Evaluate>("evaluate"),
+    StepKind::of::<Fit>("fit"),
+    StepKind::of::<Integrate>("integrate"),
+    StepKind::of::<Interpolate>("interpolate"),
     StepKind::of::<Matvec>("matvec"),
     StepKind::of::<UpdateValues>("update-values"),
 ];

@@ -5,6 +5,7 @@ mod matrices;
 mod runs;
 mod server;
 mod sessions;
+mod splines;
 mod vectors;
 
 use super::front::front;
@@ -35,6 +36,7 @@ pub fn described() -> Routes {
         .merge(arrays::routes())
         .merge(vectors::routes())
         .merge(matrices::routes())
+        .merge(splines::routes())
         .merge(runs::routes())
 }
 

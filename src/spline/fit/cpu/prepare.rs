@@ -1,0 +1,208 @@
+//! One axis' knots, their index, and the factors of its matrix.
+
+use crate::spline::MOST_DEGREE;
+use crate::spline::axis::{Knots, StoredKnots, bucket_of};
+use crate::spline::fit::plan::{AxisFacts, AxisPlan, breaks};
+use bytemuck::Zeroable;
+use rayon::prelude::*;
+
+pub(super) const MOST_BAND: usize = MOST_DEGREE - 1;
+/// Rows for each diagonal, after which elimination has forgotten where it began.
+const FACTOR_WARM_UP: i32 = 64;
+const MOST_REACH: u32 = 1 << 14;
+const FORGOTTEN: f64 = 1.0 / (1u64 << 60) as f64;
+/// The fewest rows that are worth another thread.
+const TASK: usize = 1 << 12;
+
+pub(super) struct Nodes<'a> {
+    pub plan: &'a AxisPlan,
+    pub given: &'a [f64],
+}
+
+impl Nodes<'_> {
+    pub fn prepare(
+        &self,
+        knots: &mut [f64],
+        buckets: &mut [u32],
+        factors: &mut [f64],
+    ) -> AxisFacts {
+        let (plan, mut facts) = (self.plan, AxisFacts::zeroed());
+        facts.descends = self.descends().into();
+        facts.fault = (0..=plan.nodes).find(|&i| self.is_faulty(i)).unwrap_or(-1) as u32;
+        if facts.fault != u32::MAX {
+            return facts;
+        }
+        (knots.par_iter_mut().with_min_len(TASK).enumerate())
+            .for_each(|(i, knot)| *knot = self.knot(i as i32));
+        index(plan, knots, buckets, &mut facts);
+        if plan.band > 0 {
+            let (forward, rest) = factors.split_at_mut(plan.sweep_len());
+            let (backward, matrix) = rest.split_at_mut(plan.sweep_len());
+            let rows = matrix.par_chunks_mut(2 * plan.band as usize + 1);
+            (rows.with_min_len(TASK).enumerate())
+                .for_each(|(row, entries)| self.collocate(knots, row as i32, entries));
+            factor(plan, matrix, forward, backward);
+            if plan.periodic != 0 {
+                let last_row = plan.coefficients - 1 - plan.degree / 2;
+                facts.reach = reach(plan, forward, 0, 1).max(reach(plan, backward, last_row, -1));
+                facts.not_finite = (facts.reach >= MOST_REACH).into();
+            }
+        }
+        facts
+    }
+
+    fn descends(&self) -> bool {
+        self.plan.breaks != breaks::GIVEN && matches!(self.given, [a, b, ..] if b < a)
+    }
+
+    fn last_node(&self) -> i32 {
+        self.plan.nodes - i32::from(self.plan.period == 0.0)
+    }
+
+    /// In ascending order, with one more a period after the first.
+    fn node(&self, i: i32) -> f64 {
+        match i == self.plan.nodes {
+            true => self.node(0) + self.plan.period,
+            false if self.descends() => self.given[(self.plan.nodes - 1 - i) as usize],
+            false => self.given[i as usize],
+        }
+    }
+
+    fn is_faulty(&self, i: i32) -> bool {
+        if i == self.plan.nodes {
+            return self.plan.period != 0.0 && self.node(i) <= self.node(i - 1);
+        }
+        let (x, before) = (self.given[i as usize], self.given[i.max(1) as usize - 1]);
+        let in_order = match self.plan.breaks {
+            breaks::GIVEN => x >= before,
+            _ if self.descends() => x < before,
+            _ => x > before,
+        };
+        !x.is_finite() || i > 0 && !in_order
+    }
+
+    fn break_point(&self, i: i32) -> f64 {
+        if i == 0 || self.plan.breaks == breaks::AT_NODES {
+            return self.node(i);
+        }
+        let (before, after) = (self.node(i - 1), self.node(i));
+        if self.plan.breaks == breaks::HALFWAY {
+            return (before + after) / 2.0;
+        }
+        let halve = |(low, high): (f64, f64), _| match (low + high) / 2.0 {
+            middle if (middle - before) / (after - before) > 0.5 => (low, middle),
+            middle => (middle, high),
+        };
+        (0..64).fold((before, after), halve).1
+    }
+
+    fn knot(&self, i: i32) -> f64 {
+        let (plan, last) = (self.plan, self.last_node());
+        let place = i - plan.degree;
+        match i {
+            _ if plan.breaks == breaks::GIVEN => self.given[i as usize],
+            1 if last == 0 => self.node(0).next_up(),
+            _ if i == plan.coefficients => self.node(last),
+            _ if plan.periodic != 0 && plan.degree > 0 => {
+                let periods = f64::from(place.div_euclid(last));
+                let period = self.node(last) - self.node(0);
+                self.break_point(place.rem_euclid(last)) + periods * period
+            }
+            _ if place <= 0 => self.node(0),
+            _ if i > plan.coefficients => self.node(last),
+            _ => self.break_point(place + plan.skipped),
+        }
+    }
+
+    /// A row holds the spline to a node's value, or one of its derivatives to 0 at an end.
+    fn collocate(&self, knots: &[f64], row: i32, entries: &mut [f64]) {
+        let (plan, k) = (self.plan, self.plan.degree);
+        let at = (row - plan.conditions).clamp(0, self.last_node());
+        let order = match row.min(plan.rows - 1 - row) {
+            from_end if (1..=plan.conditions).contains(&from_end) => {
+                plan.first_order + (from_end - 1) * plan.order_step
+            }
+            _ => 0,
+        };
+        let cell = (at - plan.skipped).clamp(0, plan.coefficients - k - 1);
+        let around = StoredKnots::new(knots, k as usize, cell as usize, self.node(at));
+        let weights = around.basis(k as usize, order as usize);
+        let scale = match order {
+            0 => 1.0,
+            _ => weights.iter().fold(0.0, |largest, w| w.abs().max(largest)),
+        };
+        let first = cell - row - plan.periodic * (k / 2);
+        for (offset, entry) in (-plan.band..).zip(entries) {
+            *entry = (weights.get((offset - first) as usize)).map_or(0.0, |weight| weight / scale);
+        }
+    }
+}
+
+fn index(plan: &AxisPlan, knots: &[f64], buckets: &mut [u32], facts: &mut AxisFacts) {
+    let (k, n) = (plan.degree as usize, plan.coefficients as usize);
+    let (low, high, inner) = (knots[k], knots[n], &knots[k + 1..n]);
+    // The outermost cells often differ from the rest.
+    let step = match inner {
+        [first, .., last] => (last - first) / (inner.len() - 1) as f64,
+        _ => 0.0,
+    };
+    let origin = knots[k + 1] - step;
+    let is_even = |&i: &usize| {
+        (k as f64 - i as f64).mul_add(step, knots[i] - origin).abs() < plan.evenness * step
+    };
+    let middle = (n + k) / 2;
+    (facts.low, facts.high, facts.origin, facts.step) = (low, high, origin, step);
+    facts.uneven_below = (middle + 1 - (0..=middle).rev().take_while(is_even).count()) as u32;
+    facts.uneven_above = (middle + (middle..=n + k).take_while(is_even).count()) as u32;
+    facts.first_cell = inner.partition_point(|&knot| knot == low) as u32;
+    facts.last_cell = inner.partition_point(|&knot| knot < high) as u32;
+    let (per_unit, count) = (
+        f64::from(plan.buckets) / (high - low),
+        plan.buckets as usize,
+    );
+    let mut cell = 0;
+    for (bucket, first) in buckets.iter_mut().enumerate() {
+        let is_earlier = |&&knot: &&f64| bucket_of(knot, low, per_unit, count) < bucket;
+        cell += inner[cell..].iter().take_while(is_earlier).count();
+        *first = cell as u32;
+    }
+}
+
+/// Crout's elimination. Each sweep gets, for each row, a scale and the factors of earlier results.
+fn factor(plan: &AxisPlan, matrix: &[f64], forward: &mut [f64], backward: &mut [f64]) {
+    let (band, mut upper) = (plan.band as usize, [[0.0; MOST_BAND]; MOST_BAND]);
+    for row in -plan.periodic * FACTOR_WARM_UP * plan.band..plan.rows {
+        let (row, mut a) = (row.rem_euclid(plan.rows) as usize, [0.0; 2 * MOST_BAND + 1]);
+        a[..=2 * band].copy_from_slice(&matrix[row * (2 * band + 1)..][..=2 * band]);
+        for j in 0..band {
+            for m in 0..band {
+                a[j + 1 + m] -= a[j] * upper[j][m];
+            }
+        }
+        let (scale, at) = (a[band].recip(), row * (band + 1));
+        upper.copy_within(1..band, 0);
+        (forward[at], backward[at]) = (scale, 1.0);
+        for m in 0..band {
+            upper[band - 1][m] = a[band + 1 + m] * scale;
+            forward[at + 1 + m] = a[band - 1 - m] * scale;
+            backward[at + 1 + m] = upper[band - 1][m];
+        }
+    }
+}
+
+/// How many steps of a periodic sweep before `start` still bear on the state with which it starts.
+fn reach(plan: &AxisPlan, factors: &[f64], start: i32, direction: i32) -> u32 {
+    let band = plan.band as usize;
+    let of_row = |before: i32| {
+        let (mut bearing, mut steps) = ([0.0; MOST_BAND + 1], before);
+        bearing[0] = 1.0f64;
+        while bearing.iter().any(|b| b.abs() > FORGOTTEN) && steps < MOST_REACH as i32 {
+            let row = (start - steps * direction).rem_euclid(plan.rows) as usize;
+            let (own, step) = (bearing[0], &factors[row * (band + 1)..]);
+            (0..band).for_each(|m| bearing[m] = bearing[m + 1] - own * step[m + 1]);
+            steps += 1;
+        }
+        steps as u32
+    };
+    (1..=plan.band).map(of_row).fold(0, u32::max)
+}
