@@ -207,6 +207,14 @@ impl Gpu {
         Ok(address)
     }
 
+    pub(super) fn trim_pool(&self) -> Result<()> {
+        self.bind_thread()?;
+        // The pool counts memory as free only once the host has seen the free happen.
+        self.housekeeping.wait()?;
+        // SAFETY: the pool lives as long as the process, and keeps what is in use.
+        unsafe { cuda!(cuMemPoolTrimTo(self.pool.0, 0)) }
+    }
+
     /// # Safety
     /// `address` came from [`Self::allocate`], and is freed once.
     pub(super) unsafe fn free(&self, address: u64) {

@@ -119,6 +119,17 @@ impl Device {
         self.gpu.as_ref()
     }
 
+    /// Gives the memory that was kept for reuse back to the driver and the system.
+    pub fn give_back_idle_memory(&self) -> Result<()> {
+        self.blocks.shrink(self.gpu());
+        #[cfg(target_env = "gnu")]
+        // SAFETY: it only releases pages that `malloc` holds free.
+        unsafe {
+            libc::malloc_trim(0)
+        };
+        self.gpu().map_or(Ok(()), Gpu::trim_pool)
+    }
+
     /// How many calls run now, and how many wait for a turn.
     pub fn load(&self) -> (usize, usize) {
         self.turns.load()

@@ -56,6 +56,14 @@ impl BlockPool {
         let blocks: Result<_> = (0..count).map(|_| Memory::new(gpu)).collect();
         Ok(Self(Mutex::new(blocks?)))
     }
+
+    pub fn shrink(&self, gpu: Option<&Gpu>) {
+        let mut idle = self.0.lock();
+        let kept = gpu.map_or(0, |_| PINNED_AT_START).min(idle.len());
+        let spare = idle.split_off(kept);
+        drop(idle);
+        spare.into_iter().for_each(|memory| memory.free(gpu));
+    }
 }
 
 /// It holds an earlier user's bytes until they are overwritten, so only `..filled` may be shown.

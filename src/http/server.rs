@@ -27,6 +27,8 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::{interval, sleep, timeout};
 
 const TICK: Duration = Duration::from_millis(100);
+/// With no session for this long, other programs may as well have the memory.
+const TICKS_BEFORE_TRIM: u64 = 100;
 /// How long last responses get to reach their clients, and probes to see a lost device.
 const FAREWELL: Duration = Duration::from_secs(2);
 const BACKLOG: u32 = 4096;
@@ -128,6 +130,7 @@ fn listen(wanted: SocketAddr, flag: &str) -> Result<(SocketAddr, TcpListener)> {
 
 async fn supervise(service: &'static Service, stops: impl Stream<Item = Stop>) -> Result<()> {
     let (mut stops, mut ticks, mut deadline) = (pin!(stops), interval(TICK), None);
+    let mut idle_ticks = 0u64;
     loop {
         tokio::select! {
             Some(stop) = stops.next() => {
@@ -150,6 +153,10 @@ async fn supervise(service: &'static Service, stops: impl Stream<Item = Stop>) -
         }
         service.sessions.close_expired();
         let is_idle = service.sessions.count() + service.calls_admitted() == 0;
+        idle_ticks = if is_idle { idle_ticks + 1 } else { 0 };
+        if idle_ticks == TICKS_BEFORE_TRIM {
+            tokio::task::spawn_blocking(|| service.device.give_back_idle_memory());
+        }
         if deadline.is_some_and(|deadline| is_idle || Instant::now() > deadline) {
             return Ok(());
         }
