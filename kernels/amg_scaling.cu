@@ -97,7 +97,7 @@ struct Profile {
 };
 
 struct Drift {
-  u64 shape_sum, excess_sum;
+  u64 shape_sum, excess_rise_sum, excess_fall_sum;
   u32 rise, fall;
 };
 
@@ -123,21 +123,23 @@ KERNEL amg_profile(CsrView<f64> a, u32 lanes_log2, u32 longest_plain, const f64*
 }
 
 KERNEL amg_drift(const Profile* from, const Profile* to, u64 rows, Drift* drift) {
-  auto units = [](f32 change) { return u32(fminf(fabsf(change), DRIFT_LIMIT) * DRIFT_UNITS); };
+  auto units = [](f32 change) { return u32(fmaxf(fminf(change, DRIFT_LIMIT), 0) * DRIFT_UNITS); };
   auto offset = [](f32 change) { return u32((change + DRIFT_LIMIT) * DRIFT_UNITS); };
   Drift own = {};
   for (u64 i = thread_index(); i < rows; i += thread_count()) {
-    own.shape_sum += units(to[i].shape - from[i].shape);
-    own.excess_sum += units(to[i].excess - from[i].excess);
+    own.shape_sum += units(fabsf(to[i].shape - from[i].shape));
+    own.excess_rise_sum += units(to[i].excess - from[i].excess);
+    own.excess_fall_sum += units(from[i].excess - to[i].excess);
     own.rise = max(own.rise, offset(to[i].size - from[i].size));
     own.fall = max(own.fall, offset(from[i].size - to[i].size));
   }
-  own = {block_sum(own.shape_sum), block_sum(own.excess_sum), warp_max(own.rise),
-         warp_max(own.fall)};
+  own = {block_sum(own.shape_sum), block_sum(own.excess_rise_sum), block_sum(own.excess_fall_sum),
+         warp_max(own.rise), warp_max(own.fall)};
   if (lane_index() != 0) return;
   raise_to(&drift->rise, own.rise);
   raise_to(&drift->fall, own.fall);
   if (threadIdx.x != 0) return;
   atomicAdd(&drift->shape_sum, own.shape_sum);
-  atomicAdd(&drift->excess_sum, own.excess_sum);
+  atomicAdd(&drift->excess_rise_sum, own.excess_rise_sum);
+  atomicAdd(&drift->excess_fall_sum, own.excess_fall_sum);
 }

@@ -27,7 +27,8 @@ pub const DRIFT_LIMIT: f32 = 4096.0;
 #[repr(C)]
 pub struct Drift {
     pub shape_sum: u64,
-    pub excess_sum: u64,
+    pub excess_rise_sum: u64,
+    pub excess_fall_sum: u64,
     /// The greatest rise and the greatest fall of a size, each plus [`DRIFT_LIMIT`].
     pub rise: u32,
     pub fall: u32,
@@ -36,12 +37,17 @@ pub struct Drift {
 impl Drift {
     /// Whether coarse matrices made before the change would hardly slow a solve.
     pub fn is_slight(&self, rows: usize) -> bool {
-        self.is_within(rows, 1.5, 0.08, 1.3)
+        self.spread() <= 1.5
+            && mean(self.shape_sum, rows) <= 0.08
+            && mean(self.excess_rise_sum + self.excess_fall_sum, rows).exp2() <= 1.3
     }
 
-    /// Whether the coarse points and their interpolation still suit the matrix.
+    /// Whether the coarse points and their interpolation still suit the matrix. Greater row sums
+    /// do no harm, as they only make the smoother better.
     pub fn is_moderate(&self, rows: usize) -> bool {
-        self.is_within(rows, 30.0, 0.25, 8.0)
+        self.spread() <= 30.0
+            && mean(self.shape_sum, rows) <= 0.25
+            && mean(self.excess_fall_sum, rows).exp2() <= 4.0
     }
 
     /// The factor by which the matrix as a whole has grown.
@@ -49,12 +55,14 @@ impl Drift {
         (0.5 * (from_units(self.rise) - from_units(self.fall))).exp2()
     }
 
-    fn is_within(&self, rows: usize, spread: f64, shape: f64, excess: f64) -> bool {
-        let mean = |sum: u64| sum as f64 / f64::from(DRIFT_UNITS) / rows as f64;
-        from_units(self.rise) + from_units(self.fall) <= spread.log2()
-            && mean(self.shape_sum) <= shape
-            && mean(self.excess_sum) <= excess.log2()
+    /// The greatest factor by which a row has grown, over the least.
+    fn spread(&self) -> f64 {
+        (from_units(self.rise) + from_units(self.fall)).exp2()
     }
+}
+
+fn mean(sum: u64, rows: usize) -> f64 {
+    sum as f64 / f64::from(DRIFT_UNITS) / rows as f64
 }
 
 fn from_units(change: u32) -> f64 {

@@ -115,12 +115,13 @@ impl Scaling for Cpu {
     }
 
     fn drift(&self, _: &Call, from: Span<Profile>, to: Span<Profile>) -> Result<Drift> {
-        let units = |change: f32| u64::from((change.abs().min(DRIFT_LIMIT) * DRIFT_UNITS) as u32);
+        let units = |change: f32| u64::from((change.min(DRIFT_LIMIT) * DRIFT_UNITS) as u32);
         let offset = |change: f32| ((change + DRIFT_LIMIT) * DRIFT_UNITS) as u32;
         let mut drift = Drift::default();
         for (from, to) in from.host().iter().zip(to.host()) {
-            drift.shape_sum += units(to.shape - from.shape);
-            drift.excess_sum += units(to.excess - from.excess);
+            drift.shape_sum += units((to.shape - from.shape).abs());
+            drift.excess_rise_sum += units(to.excess - from.excess);
+            drift.excess_fall_sum += units(from.excess - to.excess);
             drift.rise = drift.rise.max(offset(to.size - from.size));
             drift.fall = drift.fall.max(offset(from.size - to.size));
         }
