@@ -10,6 +10,8 @@ use crate::sparse::{Csr, Finish, Operator, Scratch};
 
 /// ω times the largest eigenvalue. The smoother converges below 2.
 const DAMPING: f64 = 1.43;
+/// Above this, a few tight entries, such as a mesh's slivers give, hold ω down for all rows.
+const SLIVER_EIGENVALUE: f64 = 2.2;
 
 /// `upper` · `lower` is about the inverse. For a symmetric matrix each is the other's transpose.
 pub struct Factors {
@@ -81,16 +83,19 @@ impl Smoother {
         operator: &Operator<f32>,
         symmetric: bool,
     ) -> Result<Self> {
-        let factors = match survey.tight >= enough_tight_entries(a.rows) {
-            true => Factors::new(call, a, FactorPattern::SMOOTHER, symmetric)?,
-            false => None,
-        };
         let scratch = Scratch::new(call)?;
         let multiply = |by: &Operator<f32>, x: Span<f32>, y: SpanMut<f32>| {
             by.product(call, &scratch, x, y, Finish::Store)
         };
+        let of_jacobi = || largest_eigenvalue(call, a.rows, |x, y| multiply(operator, x, y));
+        let few_tight = survey.tight < enough_tight_entries(a.rows);
+        let jacobi = few_tight.then(of_jacobi).transpose()?;
+        let factors = match jacobi {
+            Some(largest) if survey.tight == 0 || largest <= SLIVER_EIGENVALUE => None,
+            _ => Factors::new(call, a, FactorPattern::SMOOTHER, symmetric)?,
+        };
         let largest = match &factors {
-            None => largest_eigenvalue(call, a.rows, |x, y| multiply(operator, x, y))?,
+            None => jacobi.map_or_else(of_jacobi, Ok)?,
             Some(factors) => {
                 let mut between = call.alloc(a.rows)?;
                 largest_eigenvalue(call, a.rows, |x, mut y| {

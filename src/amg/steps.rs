@@ -46,7 +46,7 @@ pub fn longest_plain_row<T: Pod>(a: &Csr<T>) -> u32 {
     (8 * a.entries() / a.rows.max(1)).clamp(128, 1 << 30) as u32
 }
 
-/// With fewer [`TIGHT`] entries, a smoother's factors would not repay their products.
+/// With this many [`TIGHT`] entries, a smoother's factors always repay their products.
 pub fn enough_tight_entries(rows: usize) -> u32 {
     (rows / 50 + 1) as u32
 }
