@@ -28,6 +28,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--only", action="append", default=[], help="cases with this in their name")
     parser.add_argument("--quick", action="store_true", help="tiny inputs, to check the benchmark")
     parser.add_argument("--shared", type=Path, help="the folder of real matrices and fields")
+    parser.add_argument("--problems", type=Path, help="a module like bench/problems.py")
     parser.add_argument("--json", type=Path, help="write the rows here too")
     return parser.parse_args()
 
@@ -50,7 +51,9 @@ def main() -> int:
         with Server("--log", "warn", device=device) as server:
             machine[device] = server.get("v1/info").get("model", "cpu")
             on_gpu = device != "cpu" and "cupy" in versions
-            bench = Bench(server, options.quick, on_gpu, options.shared, options.only, rows)
+            bench = Bench(
+                server, options.quick, on_gpu, options.shared, options.only, rows, options.problems
+            )
             for suite in options.suites or SUITES:
                 start = time.monotonic()
                 try:

@@ -84,6 +84,8 @@ class Bench:
     shared: Path | None
     only: list[str]
     rows: list[Row] = field(default_factory=list)
+    # A module with other systems to solve.
+    problems: Path | None = None
 
     def wants(self, case: str) -> bool:
         return not self.only or any(word in case for word in self.only)

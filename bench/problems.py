@@ -114,7 +114,7 @@ def tetrahedra(edge: int, period: int = 10) -> Sparse:
     sites = np.indices((period + 2 * margin,) * 3 + (2,)).reshape(4, -1).T
     sites[:, :3] -= margin
     points = sites[:, :3] + sites[:, 3:] / 2 + shake[(*(sites[:, :3] % period).T, sites[:, 3])]
-    own = ((sites[:, :3] >= 0) & (sites[:, :3] < period)).all(axis=1)
+    own = np.asarray(np.all(sites[:, :3] // period == 0, axis=1))
     cells = Delaunay(points).simplices
     cells = cells[own[cells].any(axis=1)]
     affine = np.insert(points[cells], 3, 1, axis=2)
