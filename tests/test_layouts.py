@@ -61,6 +61,11 @@ LONG = [129, 300, 2049, 30_000, 9000, 50_000, 5000, 200]
 CASES = {
     "constant": (lambda _: banded((1369, 1369), STAR), "stencil", "stencil"),
     "constant, wide": (lambda _: banded((20_001, 20_500), range(-4, 9)), "stencil", "stencil"),
+    "constant, periodic": (
+        lambda _: sp.kronsum(*[banded((71, 71), [-70, -1, 0, 1, 70])] * 2, "csr"),
+        "stencil",
+        "stencil",
+    ),
     "variable": (lambda rng: banded((20_001, 20_001), STAR, rng), "diagonals", "diagonals"),
     "variable, tall": (lambda rng: banded((1400, 1300), STAR, rng), "diagonals", "diagonals"),
     "symmetric": (

@@ -41,15 +41,14 @@ fn crossing(rows: &Range<usize>, offset: i32, cols: usize) -> Range<usize> {
     clamp(-i64::from(offset))..clamp(cols as i64 - i64::from(offset))
 }
 
-impl<T: Real> Diagonals<T> {
-    /// Whether the zeros that fill the diagonals up take no more room than indices would.
-    pub fn suit(offsets: &[i32], rows: usize, entries: usize) -> bool {
-        let places = offsets.len() * rows.next_multiple_of(ALIGNMENT);
-        entries > 0 && 2 * places <= 3 * entries
-    }
+/// How many values this many whole diagonals hold.
+pub fn places(diagonals: usize, rows: usize) -> usize {
+    diagonals * rows.next_multiple_of(ALIGNMENT)
+}
 
-    pub fn new(call: &Call, csr: &Csr<T>, offsets: Vec<i32>, upper_only: bool) -> Result<Self> {
-        let stride = csr.rows.next_multiple_of(ALIGNMENT);
+impl<T: Real> Diagonals<T> {
+    pub fn new(call: &Call, csr: &Csr<T>, offsets: &[i32], upper_only: bool) -> Result<Self> {
+        let stride = places(1, csr.rows);
         let home = |offset: i32| if upper_only { offset.abs() } else { offset };
         let mut stored: Vec<i32> = offsets.iter().map(|&offset| home(offset)).collect();
         stored.dedup();
@@ -61,7 +60,7 @@ impl<T: Real> Diagonals<T> {
         let mut layout = Self {
             places: offsets.iter().map(place).collect(),
             values: call.zeros(stored.len() * stride)?,
-            offsets,
+            offsets: offsets.to_vec(),
             upper_only,
             shape: [csr.rows, csr.cols],
         };

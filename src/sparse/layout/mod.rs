@@ -24,6 +24,10 @@ use stencil::Stencil;
 /// first few. With fewer, the card waits for its threads to get to the ends of their rows.
 const ROWS_PER_ENTRY: usize = 2048;
 const FREE_ENTRIES: usize = 8;
+/// With this many places for each entry, the zeros on the diagonals cost as much as indices would.
+const MOST_PLACES: f64 = 1.5;
+/// The same where symmetry or a table makes places cheaper. Periodic grids need nearly this many.
+const MOST_CHEAP_PLACES: f64 = 2.0;
 /// Below this size, slicing takes longer than it will ever save.
 const LEAST_SLICED_ROWS: usize = 1 << 15;
 /// Slices must have an entry in at least one lane of this many, on average.
@@ -45,10 +49,10 @@ impl<T: Real> Layout<T> {
         let (rows, entries) = (csr.rows, csr.entries());
         let suits_threads = |length| length <= FREE_ENTRIES + rows / ROWS_PER_ENTRY;
         if let Some(offsets) = outline.offsets
-            && Diagonals::<T>::suit(&offsets, rows, entries)
             && (suits_threads(offsets.len()) || !on_gpu)
+            && let Some(layout) = Self::along(call, csr, &offsets, symmetric)?
         {
-            return Self::along(call, csr, offsets, symmetric);
+            return Ok(layout);
         }
         if on_gpu
             && rows >= LEAST_SLICED_ROWS
@@ -63,11 +67,18 @@ impl<T: Real> Layout<T> {
         Rows::new(call, csr, outline.longest_row).map(Self::Rows)
     }
 
-    fn along(call: &Call, csr: &Csr<T>, offsets: Vec<i32>, symmetric: bool) -> Result<Self> {
-        Ok(match Stencil::new(call, csr, &offsets)? {
-            Some(stencil) => Self::Stencil(stencil),
-            None => Self::Diagonals(Diagonals::new(call, csr, offsets, symmetric)?),
-        })
+    /// A layout along these diagonals, unless they hold too many zeros.
+    fn along(call: &Call, csr: &Csr<T>, offsets: &[i32], symmetric: bool) -> Result<Option<Self>> {
+        let places = diagonals::places(offsets.len(), csr.rows);
+        let fits = |most: f64| places > 0 && places as f64 <= most * csr.entries() as f64;
+        if !fits(MOST_CHEAP_PLACES) {
+            return Ok(None);
+        }
+        if let Some(stencil) = Stencil::new(call, csr, offsets)? {
+            return Ok(Some(Self::Stencil(stencil)));
+        }
+        let diagonals = || Diagonals::new(call, csr, offsets, symmetric).map(Self::Diagonals);
+        (symmetric || fits(MOST_PLACES)).then(diagonals).transpose()
     }
 
     pub fn with_values(&self, call: &Call, csr: &Csr<T>, symmetric: bool) -> Result<Self> {
@@ -75,7 +86,8 @@ impl<T: Real> Layout<T> {
             Self::Rows(rows) => Ok(Self::Rows(rows.with_csr(csr.clone()))),
             Self::Sliced(sliced) => sliced.with_values(call, csr).map(Self::Sliced),
             Self::Diagonals(Diagonals { offsets, .. }) | Self::Stencil(Stencil { offsets, .. }) => {
-                Self::along(call, csr, offsets.clone(), symmetric)
+                let along = Self::along(call, csr, offsets, symmetric)?;
+                along.map_or_else(|| Self::choose(call, csr, symmetric), Ok)
             }
         }
     }

@@ -18,6 +18,8 @@ const MOST_KINDS: usize = 256;
 const TERM_GROUP: usize = 8;
 /// With fewer rows, the table is hardly smaller than the diagonals.
 const LEAST_ROWS: usize = 4 * MOST_KINDS;
+/// The CPU takes a run of like rows a diagonal at a time, if it has at least this many values.
+const LONG_RUN: usize = 4;
 
 pub struct Stencil<T> {
     pub offsets: Vec<i32>,
@@ -97,12 +99,17 @@ fn stencil_rows<T: Real>(stencil: &Stencil<T>, first: usize, x: &[T], width: usi
         let sums = &mut out[(start - first) * width..][..run.len() * width];
         let values = &table[run[0] as usize * table_width..];
         // Where a diagonal leaves the matrix, the row's kind has a zero for it.
-        let terms = stencil.offsets.iter().zip(values);
-        for (&offset, &value) in terms.filter(|(_, value)| !value.is_zero()) {
-            let x = &x[start.wrapping_add_signed(offset as isize) * width..];
-            sums.iter_mut()
-                .zip(x)
-                .for_each(|(sum, &x)| *sum += value * x);
+        let terms = (stencil.offsets.iter().zip(values))
+            .filter(|(_, value)| !value.is_zero())
+            .map(|(&offset, &value)| (start.wrapping_add_signed(offset as isize) * width, value));
+        if sums.len() < LONG_RUN {
+            for (at, sum) in sums.iter_mut().enumerate() {
+                *sum = (terms.clone()).fold(T::zero(), |sum, (j, value)| sum + value * x[j + at]);
+            }
+        } else {
+            for (j, value) in terms {
+                (sums.iter_mut().zip(&x[j..])).for_each(|(sum, &x)| *sum += value * x);
+            }
         }
         start += run.len();
     }
