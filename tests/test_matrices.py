@@ -224,6 +224,12 @@ def test_the_first_of_many_bad_indices_is_named(session, dtype):
         session.put("matrices/A", shape=[20_000] * 2, row="row", col="row", data="row")
 
 
+def test_rows_that_cannot_fit_are_refused_before_any_work(server):
+    with server.session(memory_limit=10 << 20) as session, refused("out_of_memory") as caught:
+        session.put("matrices/A", **COO | {"shape": [1 << 20, 3]})
+    assert caught.value.body["stats"]["kernel_launches"] == 0
+
+
 def test_the_widest_matrix_has_no_wrapped_index(session):
     most = 2**31 - 1
     body = {"shape": [3, most], "row": [2, 0, 2], "col": [most - 1, 0, most - 1], "data": [1, 2, 3]}

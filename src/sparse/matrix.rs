@@ -15,6 +15,9 @@ use crate::{bail, ensure, error};
 use std::io::Read;
 use std::sync::Arc;
 
+/// A row's start, diagonal entry and maximum.
+const BYTES_PER_ROW: usize = size_of::<u32>() + 2 * size_of::<f64>();
+
 /// Everything here is in the internal numbering, which differs from the user's if
 /// [`Self::order`] says so.
 pub struct Matrix {
@@ -148,6 +151,8 @@ impl Analysis {
     /// Checks the input, and finds its canonical pattern. Gives the values back untouched.
     fn assemble(call: &Call, input: Input) -> Result<(Self, Array)> {
         let shape = input.check_shapes()?;
+        // A few bytes can declare billions of rows: find out now whether they will fit.
+        call.budget().reserve((BYTES_PER_ROW * shape[0]) as u64)?;
         let index_base = input.coordinates.as_ref().map_or(0, |c| c.index_base);
         let (mut pattern, stage) = match input.coordinates {
             Some(coordinates) => coordinates.assemble(call)?,
