@@ -186,7 +186,7 @@ async fn cancel_job(exchange: Exchange) -> Reply {
 /// Server-sent events. Each `progress` has a `Progress` as its data. The last is `done`, `failed`
 /// or `cancelled`, and has what `GET` on the job would give.
 #[utoipa::path(get, path = "/v1/sessions/{id}/jobs/{job}/events", tag = "runs",
-    responses((status = 200, description = "The events", body = String,
+    responses((status = 200, description = "The events", body = Value,
         content_type = "text/event-stream")))]
 async fn watch_job(exchange: Exchange) -> Reply {
     let start = Some((job(&exchange)?, None));
