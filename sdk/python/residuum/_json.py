@@ -1,0 +1,42 @@
+"""Turns the server's JSON into the generated models."""
+
+import dataclasses
+import functools
+import typing
+from collections.abc import Callable
+from types import NoneType, UnionType
+from typing import Any, TypeVar
+
+Json = dict[str, Any]
+Model = TypeVar("Model")
+
+
+def load(model: type[Model], fields: Json) -> Model:
+    """Fields that only a newer server knows are left out."""
+    loaded: Model = _loader(model)(fields)  # type: ignore[arg-type, misc]
+    return loaded
+
+
+@functools.cache
+def _loader(hint: Any) -> Callable[[Any], Any] | None:
+    """`None` where the JSON value serves as it is."""
+    if hint is float:
+        # Numbers that are not finite come as text.
+        return float
+    if dataclasses.is_dataclass(hint):
+        parts = [(name, _loader(part)) for name, part in typing.get_type_hints(hint).items()]
+        model: Any = hint
+        return lambda fields: model(
+            **{
+                name: value if value is None or not convert else convert(value)
+                for name, convert in parts
+                if (value := fields.get(name, fields)) is not fields
+            }
+        )
+    origin = typing.get_origin(hint)
+    inner = [choice for choice in typing.get_args(hint) if choice is not NoneType]
+    if origin is list and (convert := _loader(inner[0])):
+        return lambda items: [convert(item) for item in items]
+    if origin in (UnionType, typing.Union) and len(inner) == 1:
+        return _loader(inner[0])
+    return None
