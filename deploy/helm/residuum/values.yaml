@@ -52,7 +52,7 @@ ports:
 
 proxy:
   replicas: 2
-  image: docker.io/library/haproxy:3.2-alpine
+  image: docker.io/library/haproxy:3.0-alpine
   # The proxy looks for this many replicas, or for `replicas` if that is more. Scaling within it
   # does not restart the proxy.
   maxReplicas: 16
