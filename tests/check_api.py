@@ -9,11 +9,13 @@ from collections import Counter
 
 import hypothesis
 import schemathesis
-from operations import furnish
+from hypothesis import strategies
+from operations import OPERATIONS, furnish
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
 from harness import Server
+from harness.client import plain
 
 CONFORMANCE = [
     checks.status_code_conformance,
@@ -23,37 +25,46 @@ CONFORMANCE = [
 ]
 # A random name is almost never present, so most requests would end at the look-up.
 NAMES = {"matrices": "A", "splines": "spline", "groups": "group", "views": "column"}
-FIELDS = {"matrix": "A", "spline": "spline", "of": "field", "x": "x", "y": "x", "b": "x"}
 
 
-def aim(case, session):
-    parameters = case.path_parameters
+def aim(case, session, choose):
+    """Points a request at entries that exist, and mixes its body with one that works."""
+    parameters, route = case.path_parameters, [*case.path.split("/"), "", "", ""][4]
     if "id" in parameters:
         parameters["id"] = session.id
     if "job" in parameters:
         parameters["job"] = session.post("jobs", steps=[{"op": "dot", "x": "x", "y": "x"}])["id"]
     if "name" in parameters:
-        parameters["name"] = NAMES.get(case.path.split("/")[4], "field")
-    if isinstance(case.body, dict):
-        case.body = {field: FIELDS.get(field, value) for field, value in case.body.items()}
+        parameters["name"] = NAMES.get(route, "field")
+    sound = [
+        plain(body)
+        for _, path, body in OPERATIONS.values()
+        if path.partition("/")[0] == route and isinstance(body, dict)
+    ]
+    if sound and isinstance(case.body, dict):
+        kept = {field: value for field, value in case.body.items() if choose([False, False, True])}
+        case.body = choose(sound) | kept
 
 
 def check(server, operation, examples):
     statuses, modes = Counter(), schemathesis.GenerationMode
     cases = operation.as_strategy(modes.POSITIVE) | operation.as_strategy(modes.NEGATIVE)
 
-    @hypothesis.given(cases, hypothesis.strategies.integers(0, 3))
+    @hypothesis.given(cases, strategies.data())
     @hypothesis.settings(
         max_examples=examples,
         deadline=None,
         database=None,
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    def send(case, aimed):
+    def send(case, data):
+        def choose(choices):
+            return data.draw(strategies.sampled_from(choices))
+
         with server.session() as session:
-            if aimed:
+            if choose([True] * 7 + [False]):
                 furnish(session)
-                aim(case, session)
+                aim(case, session, choose)
             response = case.call()
             statuses[response.status_code] += 1
             # 507 is the contract's answer to a request for too much memory.

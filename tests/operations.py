@@ -30,12 +30,14 @@ def furnish(session):
     session.put("views/column", of="field", window=":,2")
     session.upload_matrix("A", SMALL)
     session.upload_matrix("L", LARGE)
+    session.post("fit", values="field", axes=[AXIS, AXIS], out="spline")
 
 
 def contents(session):
     """All that `furnish` made, as the server has it now."""
     values = [session.download(name).tolist() for name in ARRAYS]
     values.append(session.post("matvec", matrix="A", x=X)["values"])
+    values.append(session.post("evaluate", spline="spline", points=POINTS)["values"])
     return values
 
 
@@ -96,4 +98,23 @@ OPERATIONS = {
     "matrix bsr": ("PUT", "matrices/A/file", written(sp.save_npz, 2 * SMALL.tobsr((2, 2)))),
     "update-values": ("POST", "update-values", {"matrix": "A", "data": 2 * SMALL.data}),
     "matvec": ("POST", "matvec", {"matrix": "A", "x": "out", "out": "out"}),
+    "put spline": (
+        "PUT",
+        "splines/spline",
+        {"knots": [[0, 0, 9, 9]] * 2, "coefficients": np.eye(2), "degree": 1},
+    ),
+    "get spline": ("GET", "splines/spline/file", None),
+    "integrate": ("POST", "integrate", {"spline": "spline", "out": "out"}),
+    "fit": ("POST", "fit", {"values": "field", "axes": [AXIS, AXIS], "degree": 5, "out": "spline"}),
+    "evaluate": (
+        "POST",
+        "evaluate",
+        {"spline": "spline", "points": POINTS, "derivatives": [[0, 1]], "out": "out"},
+    ),
+    "evaluate grid": ("POST", "evaluate", {"spline": "spline", "grid": [AXIS, [1.5]]}),
+    "evaluate npy": ("POST", "splines/spline/evaluate", npy(POINTS)),
+    **{
+        f"interpolate {name}": interpolate(method=name, out="out")
+        for name in ["linear", "cubic", "pchip"]
+    },
 }

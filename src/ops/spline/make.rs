@@ -65,7 +65,7 @@ pub struct SplineRequest {
     knots: Vec<Operand>,
     /// On each axis as many as the knots, less the degree, less 1. Then any component axes.
     coefficients: Operand,
-    /// From 0 to 7.
+    // From 0 to 7. As a doc comment, this would make utoipa demand an object as well.
     #[schema(inline)]
     degree: PerAxis<u32>,
     /// Whether points wrap round the domain. False by default.
