@@ -78,7 +78,7 @@ def check(server, operation, examples):
 
 
 def main():
-    parser = argparse.ArgumentParser("check-api", description=__doc__)
+    parser = argparse.ArgumentParser("check api", description=__doc__)
     parser.add_argument("--examples", type=int, default=100, help="requests for each route")
     examples = parser.parse_args().examples
     limits = ["--device-memory", "256MiB", "--max-repeats", "100", "--max-sessions", "1000000"]

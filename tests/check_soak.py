@@ -203,7 +203,7 @@ def holdings(server):
 
 
 def main():
-    parser = argparse.ArgumentParser("soak", description=__doc__)
+    parser = argparse.ArgumentParser("check soak", description=__doc__)
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--clients", type=int, default=64)
     parser.add_argument("--seed", type=int, default=0)
