@@ -198,8 +198,8 @@ def work(plan):
 
 
 def holdings(server):
-    descriptors = len(os.listdir(f"/proc/{server.process.pid}/fd"))
-    return reserved(server), calls(server), server.get("v1/info")["sessions"], descriptors
+    held = reserved(server), calls(server), server.get("v1/info")["sessions"]
+    return *held, len(os.listdir(f"/proc/{server.process.pid}/fd"))
 
 
 def main():
