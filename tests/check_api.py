@@ -35,7 +35,7 @@ def aim(case, session, choose):
     if "job" in parameters:
         parameters["job"] = session.post("jobs", steps=[{"op": "dot", "x": "x", "y": "x"}])["id"]
     if "name" in parameters:
-        parameters["name"] = NAMES.get(route, "field")
+        parameters["name"] = NAMES.get(route, "x")
     sound = [
         plain(body)
         for _, path, body in OPERATIONS.values()
