@@ -184,15 +184,20 @@ impl IndexReader<'_> {
             return search_on_gpu(self.call, kernel);
         }
         let floats = floats.map(Span::host);
-        let slots = indices.host_mut().par_iter_mut().enumerate();
-        Ok(slots.with_min_len(CPU_GRAIN).position_first(|(at, slot)| {
-            let given = floats.map_or(f64::from(*slot as i32), |floats| floats[at]);
-            let index = (given - f64::from(base)) as u32;
-            let good = f64::from(index) + f64::from(base) == given && (index as usize) < bound;
-            if good {
-                *slot = index;
+        let rebased = |slot: u32, at: usize| match floats {
+            None => (slot.checked_sub(base)).filter(|_| slot as i32 >= 0),
+            Some(floats) => Some((floats[at] - f64::from(base)) as u32)
+                .filter(|&index| f64::from(index) + f64::from(base) == floats[at]),
+        };
+        let runs = indices.host_mut().par_chunks_mut(CPU_GRAIN).enumerate();
+        Ok(runs.find_map_first(|(run, slots)| {
+            for (at, slot) in (run * CPU_GRAIN..).zip(slots) {
+                match rebased(*slot, at) {
+                    Some(index) if (index as usize) < bound => *slot = index,
+                    _ => return Some(at),
+                }
             }
-            !good
+            None
         }))
     }
 

@@ -32,8 +32,9 @@ pub fn find_first(
     if call.gpu().is_some() {
         return search_on_gpu(call, search);
     }
-    let positions = (0..len).into_par_iter().with_min_len(CPU_GRAIN);
-    Ok(positions.find_first(|&at| found(at)))
+    // An ordered search costs rayon more for each item than most tests do, so its items are runs.
+    let starts = (0..len).into_par_iter().step_by(CPU_GRAIN);
+    Ok(starts.find_map_first(|start| (start..len.min(start + CPU_GRAIN)).find(|&at| found(at))))
 }
 
 pub fn search_on_gpu(call: &Call, (kernel, shape, args): Search) -> Result<Option<usize>> {
