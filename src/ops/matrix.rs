@@ -5,7 +5,8 @@ use crate::array::Array;
 use crate::device::SpanMut;
 use crate::error::Result;
 use crate::formats::Form;
-use crate::session::{Description, Kind, Name, Resident};
+use crate::session::{CacheRow, Description, Kind, Name, Resident};
+use crate::solver::{Cache, Cached};
 use crate::sparse::{Coordinates, Input, Matrix};
 use crate::{bail, ensure};
 use serde::Deserialize;
@@ -17,6 +18,7 @@ use utoipa::ToSchema;
 /// A matrix in the present table.
 pub struct MatrixEntry {
     pub matrix: Matrix,
+    pub cache: Cache,
 }
 
 impl MatrixEntry {
@@ -25,12 +27,28 @@ impl MatrixEntry {
     }
 
     fn new(matrix: Matrix) -> Self {
-        Self { matrix }
+        let cache = Cache::default();
+        Self { matrix, cache }
     }
 
     fn publish(self, scope: &mut Scope, name: &Name) -> Result<EntryResponse> {
         let entry = scope.publish(name, Arc::new(self))?;
         Ok(EntryResponse { entry })
+    }
+}
+
+fn cache_row(
+    Cached {
+        kind,
+        bytes,
+        details,
+    }: Cached,
+) -> CacheRow {
+    let kind = kind.into();
+    CacheRow {
+        kind,
+        bytes,
+        details,
     }
 }
 
@@ -50,6 +68,7 @@ impl Resident for MatrixEntry {
             shape: vec![matrix.csr.rows, matrix.csr.cols],
             bytes: matrix.bytes() as u64,
             details: Map::from_iter(details.map(|(key, value)| (key.to_owned(), value))),
+            caches: self.cache.rows().into_iter().map(cache_row).collect(),
             ..Description::default()
         }
     }
@@ -183,7 +202,8 @@ impl Operation for UpdateValues {
     fn run(&self, scope: &mut Scope) -> Result<EntryResponse> {
         let (call, old) = (scope.call, MatrixEntry::find(scope, &self.matrix)?);
         let matrix = (old.matrix).with_values(call, scope.array(&self.data, "data")?)?;
-        MatrixEntry { matrix }.publish(scope, &self.matrix)
+        let cache = old.cache.after_update(call, &matrix)?;
+        MatrixEntry { matrix, cache }.publish(scope, &self.matrix)
     }
 }
 

@@ -9,6 +9,7 @@ mod operand;
 mod results;
 pub mod run;
 mod scope;
+pub mod solve;
 pub mod spline;
 mod transfer;
 mod values;

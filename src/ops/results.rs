@@ -3,7 +3,7 @@
 use super::{Scope, Values};
 use crate::array::{Array, Sum, Window, element_count};
 use crate::device::{Reason, SpanMut};
-use crate::dtype::Element;
+use crate::dtype::{DType, Element};
 use crate::ensure;
 use crate::error::Result;
 use crate::session::{Found, Name, Placed, Resident, Row};
@@ -41,10 +41,17 @@ impl Scope<'_> {
 
     /// Fails now, before the work, if [`Self::deliver`] would refuse a result of this shape.
     pub fn check_out(&self, out: Option<&Name>, shape: &[usize]) -> Result<()> {
+        self.dtype_of_out(out, shape).map(drop)
+    }
+
+    /// As [`Self::check_out`]. It returns the type that the result would be converted to, if any.
+    pub fn dtype_of_out(&self, out: Option<&Name>, shape: &[usize]) -> Result<Option<DType>> {
         element_count(shape)?;
         match out {
-            Some(out) => self.existing(out, shape).map(drop),
-            None => self.inline_items(shape).map(drop),
+            Some(out) => Ok(self
+                .existing(out, shape)?
+                .map(|placed| placed.array.dtype())),
+            None => self.inline_items(shape).map(|_| None),
         }
     }
 

@@ -1,6 +1,7 @@
 //! Runs: a list of operations, repeated, with no round trip between steps that need none.
 
 use super::matrix::{Matvec, UpdateValues};
+use super::solve::{Prepare, Solve};
 use super::spline::{Evaluate, Fit, Integrate, Interpolate};
 use super::vector::{Combine, Dot};
 use super::{Operation, Scope};
@@ -23,6 +24,8 @@ pub const STEPS: &[StepKind] = &[
     StepKind::of::<Integrate>("integrate"),
     StepKind::of::<Interpolate>("interpolate"),
     StepKind::of::<Matvec>("matvec"),
+    StepKind::of::<Prepare>("prepare"),
+    StepKind::of::<Solve>("solve"),
     StepKind::of::<UpdateValues>("update-values"),
 ];
 

@@ -5,6 +5,7 @@ mod matrices;
 mod runs;
 mod server;
 mod sessions;
+mod solve;
 mod splines;
 mod vectors;
 
@@ -37,6 +38,7 @@ pub fn described() -> Routes {
         .merge(vectors::routes())
         .merge(matrices::routes())
         .merge(splines::routes())
+        .merge(solve::routes())
         .merge(runs::routes())
 }
 
