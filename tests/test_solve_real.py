@@ -8,8 +8,24 @@ import scipy.io
 from checks import refused
 from systems import residuals
 
-DEFINITE = """nos4 nos2 1138_bus bcsstk14 bcsstk13 nasa2146 bcsstk24 bcsstk16 ex15 bcsstk18 bcsstm25
-    gyro_m jnlbrng1 minsurfo G2_circuit bcspwr10_laplacian""".split()
+DEFINITE = [
+    "nos4",
+    "nos2",
+    "1138_bus",
+    "bcsstk14",
+    "bcsstk13",
+    "nasa2146",
+    "bcsstk24",
+    "bcsstk16",
+    "ex15",
+    "bcsstk18",
+    "bcsstm25",
+    "gyro_m",
+    "jnlbrng1",
+    "minsurfo",
+    "G2_circuit",
+    "bcspwr10_laplacian",
+]
 OTHERS = ["bcspwr10", "tuma2", "orsirr_1", "sherman5", "cage9", "add32"]
 
 
