@@ -260,7 +260,7 @@ def test_a_point_has_the_same_bits_in_any_batch(session, rng, emulated, shape, d
     points, found = points.astype(dtype), session.download("y")
     beyond = ((points < 0) | (points > np.array(shape[: len(axes)]) - 1)).any(1)
     assert reply["points_outside"] == beyond.sum()
-    assert (np.isnan(found).reshape(len(found), -1).T == beyond).all()
+    assert (beyond == np.isnan(found).reshape(len(found), -1).T).all()
     some = np.flatnonzero(~beyond)[:: len(points) // 1000]
     np.testing.assert_array_equal(found[some], evaluate_file(session, points[some]))
     assert_close(found[some], load(session, "s")(points[some]), 1e-12 if dtype is float else 1e-5)
