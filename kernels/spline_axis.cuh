@@ -121,6 +121,11 @@ DEVICE StoredKnots knots_around(const Axes& axes, const Axis& axis, int cell, f6
   return {axes.knots + axis.first_knot + axis.degree + cell, x};
 }
 
+// Gauss's rule on 0 to 1.
+struct Gauss {
+  f64 abscissae[4], shares[4];
+};
+
 // How many points lay outside, and the complement of the least `point * 8 + axis` among them.
 struct Tally {
   u64 outside, first;

@@ -50,7 +50,7 @@ KERNEL spline_grid_stencils(const __grid_constant__ Axes axes, GridAxis along, c
 // From `start` to `end`, and as many whole periods more.
 struct Interval {
   f64 start, end, periods;
-  f64 abscissae[4], shares[4];
+  Gauss gauss;
 };
 
 // The integral of one B-spline, by Gauss's rule in each of its cells.
@@ -64,9 +64,9 @@ DEVICE f64 integrate_basis(const Axes& axes, const Axis& axis, const Interval& o
       f64 end = whole ? ends[1] : fmin(fmax(over.end, ends[0]), ends[1]);
       f64 length = (end - start) * (whole ? over.periods : 1);
       for (int q = 0; q < 4 && length != 0; q++) {
-        f64 x = start + over.abscissae[q] * (end - start), weights[MOST_WIDTH];
+        f64 x = start + over.gauss.abscissae[q] * (end - start), weights[MOST_WIDTH];
         basis<MOST_WIDTH - 1>(StoredKnots{ends, x}, axis.degree, 0, weights);
-        sum += length * over.shares[q] * weights[index - cell];
+        sum += length * over.gauss.shares[q] * weights[index - cell];
       }
     }
   }

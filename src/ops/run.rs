@@ -2,7 +2,7 @@
 
 use super::matrix::{Matvec, UpdateValues};
 use super::solve::{Prepare, Solve};
-use super::spline::{Evaluate, Fit, Integrate, Interpolate};
+use super::spline::{Evaluate, Fit, Integrate, Interpolate, Smooth};
 use super::vector::{Combine, Dot};
 use super::{Operation, Scope};
 use crate::error::{Error, Result};
@@ -26,6 +26,7 @@ pub const STEPS: &[StepKind] = &[
     StepKind::of::<Matvec>("matvec"),
     StepKind::of::<Prepare>("prepare"),
     StepKind::of::<Solve>("solve"),
+    StepKind::of::<Smooth>("smooth"),
     StepKind::of::<UpdateValues>("update-values"),
 ];
 

@@ -25,4 +25,5 @@ pub use layout::narrow;
 pub use matrix::Matrix;
 pub use operator::{MOST_BLOCKS, Operator, PRODUCT_THREADS, Packed, Scratch};
 pub use product::Finish;
+pub use shuffle::{count_upwards, sort, tabulate};
 pub use survey::{Asymmetry, Facts};

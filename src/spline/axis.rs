@@ -235,6 +235,31 @@ impl Knots for EvenKnots {
     }
 }
 
+/// Gauss's rule of four points on 0 to 1, which is exact up to degree 7.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Gauss {
+    abscissae: [f64; 4],
+    shares: [f64; 4],
+}
+
+impl Gauss {
+    pub fn new() -> Self {
+        let (spread, excess) = (2.0 / 7.0 * 1.2f64.sqrt(), 30f64.sqrt() / 72.0);
+        let [near, far] = [-spread, spread].map(|s| (3.0 / 7.0 + s).sqrt() / 2.0);
+        Self {
+            abscissae: [0.5 - far, 0.5 - near, 0.5 + near, 0.5 + far],
+            shares: [-excess, excess, excess, -excess].map(|more| 0.25 + more),
+        }
+    }
+
+    /// Each point, and its share of the length.
+    pub fn over(&self, start: f64, end: f64) -> [(f64, f64); 4] {
+        let length = end - start;
+        std::array::from_fn(|q| (start + self.abscissae[q] * length, self.shares[q] * length))
+    }
+}
+
 /// The kernels' `Axes`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

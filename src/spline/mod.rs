@@ -7,12 +7,16 @@ mod axis;
 mod evaluate;
 mod fit;
 mod pchip;
+mod points;
 mod query;
 mod separable;
+mod smooth;
 
-pub use evaluate::{Evaluation, Points};
+pub use evaluate::Evaluation;
 pub use fit::{Boundary, Method, Rule};
+pub use points::Points;
 pub use query::{Outside, Query};
+pub use smooth::{Scatter, Smoothing};
 
 use crate::array::Array;
 use crate::device::{Buffer, Span};
@@ -77,6 +81,10 @@ impl Lattice {
     /// For a `cpu.rs`.
     fn ruler(&self, axis: usize) -> Ruler<'_> {
         Ruler::new(&self.axes[axis], self.knots.host(), self.buckets.host())
+    }
+
+    fn rulers(&self) -> Vec<Ruler<'_>> {
+        (0..self.axes.len()).map(|axis| self.ruler(axis)).collect()
     }
 
     /// For a `cuda.rs`.

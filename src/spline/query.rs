@@ -1,7 +1,7 @@
 //! What is asked of a spline at each point, and the count of the points that lay outside it.
 
 use super::axis::Standing;
-use super::{MOST_AXES, MOST_WIDTH, Spline};
+use super::{Lattice, MOST_AXES, MOST_WIDTH, Spline};
 use crate::array::{Region, element_count};
 use crate::error::{Error, Result};
 use crate::{ensure, error};
@@ -135,14 +135,17 @@ impl Tally {
     }
 }
 
-impl Spline {
+/// What an evaluation can do about points outside.
+pub(super) const SET_OUTSIDE: &str = "set `outside` to `nan`, `clamp` or `extrapolate`";
+
+impl Lattice {
     /// For `count` points outside, of which the one at `index` is outside along `axis`.
-    pub(super) fn outside_domain(&self, count: u64, index: Vec<usize>, axis: usize) -> Error {
-        let (low, high) = (self.lattice.axes[axis].low, self.lattice.axes[axis].high);
+    pub(super) fn outside(&self, count: u64, index: Vec<usize>, axis: usize, cure: &str) -> Error {
+        let (low, high) = (self.axes[axis].low, self.axes[axis].high);
         error!(
             OutsideDomain,
             "point {index:?} is outside {low:?} to {high:?} on axis {axis} ({count} outside in \
-             all): set `outside` to `nan`, `clamp` or `extrapolate`"
+             all): {cure}"
         )
         .with("points_outside", count)
         .with("index", index)

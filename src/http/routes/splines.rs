@@ -3,7 +3,8 @@
 use super::{Binary, Routes};
 use crate::http::exchange::{Exchange, Reply};
 use crate::ops::spline::{
-    self, Evaluate, EvaluateQuery, EvaluateResponse, Fit, Integrate, Interpolate, SplineRequest,
+    self, Evaluate, EvaluateQuery, EvaluateResponse, Fit, Integrate, Interpolate, Smooth,
+    SmoothResponse, SplineRequest,
 };
 use crate::ops::{EntryResponse, ValuesResponse};
 use utoipa_axum::routes;
@@ -11,6 +12,7 @@ use utoipa_axum::routes;
 pub fn routes() -> Routes {
     Routes::new()
         .routes(routes!(fit))
+        .routes(routes!(smooth))
         .routes(routes!(evaluate))
         .routes(routes!(interpolate))
         .routes(routes!(integrate))
@@ -26,6 +28,15 @@ pub fn routes() -> Routes {
     responses((status = 200, description = "The entry", body = EntryResponse)))]
 async fn fit(exchange: Exchange) -> Reply {
     exchange.operate::<Fit>().await
+}
+
+/// Fit a spline to scattered samples
+///
+/// A smoothing least-squares fit on 1 to 3 axes, which CG solves on the device.
+#[utoipa::path(post, path = "/v1/sessions/{id}/smooth", tag = "splines", request_body = Smooth,
+    responses((status = 200, description = "The entry", body = SmoothResponse)))]
+async fn smooth(exchange: Exchange) -> Reply {
+    exchange.operate::<Smooth>().await
 }
 
 /// Evaluate a spline

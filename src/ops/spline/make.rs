@@ -23,7 +23,7 @@ pub struct Fit {
     /// The nodes of each axis, which strictly ascend or strictly descend.
     #[schema(min_items = 1, max_items = 6)]
     axes: Vec<Operand>,
-    /// From 0 to 7, and 3 by default.
+    /// From 0 to 7, and 3 by default: one value, or one for each axis.
     #[schema(inline)]
     degree: Option<PerAxis<u32>>,
     /// `not-a-knot` by default.

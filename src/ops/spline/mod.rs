@@ -3,10 +3,12 @@
 mod evaluate;
 mod make;
 mod per_axis;
+mod smooth;
 mod stream;
 
 pub use evaluate::{Evaluate, EvaluateResponse, Integrate, Interpolate};
 pub use make::{Fit, SplineRequest, get_file};
+pub use smooth::{Smooth, SmoothResponse};
 pub use stream::EvaluateQuery;
 
 use super::{Operand, Scope};

@@ -5,10 +5,11 @@
 
 use super::{Pass, ROWS_A_PASS, Steps, Task};
 use crate::device::{Call, SpanMut};
-use crate::dtype::{DType, Real};
+use crate::dtype::Real;
 use crate::error::Result;
 use crate::spline::axis::{Knots, Ruler, Standing};
 use crate::spline::pchip::{PchipCell, nodes_around};
+use crate::spline::points::Column;
 use crate::spline::query::Tally;
 use crate::spline::{MOST_AXES, MOST_WIDTH, Outside, with_real};
 use multiversion::multiversion;
@@ -91,11 +92,6 @@ struct Work<'a, T> {
     outside: Outside,
 }
 
-enum Column<'a> {
-    Single(&'a [f32]),
-    Double(&'a [f64]),
-}
-
 /// What the axes found out about one point.
 #[derive(Default)]
 struct Verdict {
@@ -117,15 +113,11 @@ impl<'a, T: Real> Work<'a, T> {
             };
             planes = planes.into_iter().flat_map(along).collect();
         }
-        let column = |axis| match task.points.dtype {
-            DType::F32 => Column::Single(task.points.column(axis).cast().host()),
-            _ => Column::Double(task.points.column(axis).cast().host()),
-        };
         Self {
             task,
             table: spline.coefficients.bytes().cast().host(),
-            rulers: (0..axes.len()).map(|a| spline.lattice.ruler(a)).collect(),
-            columns: (0..axes.len()).map(column).collect(),
+            rulers: spline.lattice.rulers(),
+            columns: task.points.columns(),
             planes,
             components: spline.components(),
             answer_len: task.query.answer_len(),
@@ -135,10 +127,7 @@ impl<'a, T: Real> Work<'a, T> {
 
     #[inline(always)]
     fn coordinate(&self, axis: usize, point: usize, verdict: &mut Verdict) -> (f64, Standing) {
-        let x = match self.columns[axis] {
-            Column::Single(column) => column[point * self.task.points.stride].into(),
-            Column::Double(column) => column[point * self.task.points.stride],
-        };
+        let x = self.columns[axis].at(point);
         let (x, standing) = self.rulers[axis].axis.bring_inside(x, self.outside);
         match standing {
             Standing::Inside => {}

@@ -1,11 +1,10 @@
 //! Evaluation on a GPU. The structs are those of `kernels/spline_evaluate.cu`.
 
 use super::locality::{Sorted, stack};
-use super::points::Slice;
 use super::{DERIVATIVES_A_PASS, Steps, Task};
 use crate::device::{ByValue, Call, Launch, SpanMut};
-use crate::dtype::DType;
 use crate::error::Result;
+use crate::spline::points::KernelPoints;
 use crate::spline::query::Tally;
 use crate::spline::{MOST_AXES, Spline};
 use bytemuck::{Pod, Zeroable};
@@ -15,30 +14,6 @@ const THREADS: usize = 128;
 const SHARED_BYTES: usize = 64 << 10;
 /// How many times its threads a block takes of sorted points.
 const SORTED_ROUNDS: usize = 4;
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct KernelPoints {
-    pub columns: [u64; MOST_AXES + 1],
-    pub stride: u32,
-    count: u32,
-    is_f32: u32,
-    padding: u32,
-}
-
-impl KernelPoints {
-    fn new(points: &Slice, rank: usize) -> Self {
-        let mut columns = [0; _];
-        (0..rank).for_each(|axis| columns[axis] = points.column(axis).address());
-        Self {
-            columns,
-            stride: points.stride as u32,
-            count: points.count as u32,
-            is_f32: (points.dtype == DType::F32).into(),
-            padding: 0,
-        }
-    }
-}
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -88,7 +63,7 @@ impl Steps for Cuda {
     ) -> Result<()> {
         let (spline, count) = (task.spline, task.points.count);
         let (size, components) = (spline.dtype().size(), spline.components());
-        let points = KernelPoints::new(task.points, spline.rank());
+        let points = task.points.for_kernel();
         let mut axes = spline.lattice.for_kernel(task.query.outside);
         let stacked = stack(call, spline, count, &mut axes)?;
         let sorted = match stacked {

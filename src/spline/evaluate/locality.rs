@@ -1,12 +1,11 @@
 //! Two ways for a GPU to fetch fewer bytes for each point of a large batch, and when each pays.
 //! The kernels are in `kernels/spline_locality.cu`. Both are skipped if memory is short.
 
-use super::cuda::KernelPoints;
-use super::points::Slice;
 use crate::array::exclusive_scan;
 use crate::device::{Buffer, ByValue, Call, Gpu, Launch};
 use crate::error::Result;
 use crate::spline::axis::KernelAxes;
+use crate::spline::points::{KernelPoints, Slice};
 use crate::spline::{MOST_AXES, Spline};
 use bytemuck::{Pod, Zeroable};
 

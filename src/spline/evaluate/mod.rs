@@ -6,16 +6,13 @@
 mod cpu;
 mod cuda;
 mod locality;
-mod points;
 
-pub use points::Points;
-
-use super::query::{Orders, Tally, unravel};
+use super::points::{Points, Slice};
+use super::query::{Orders, SET_OUTSIDE, Tally, unravel};
 use super::{MOST_AXES, Outside, Query, Spline};
 use crate::array::Array;
 use crate::device::{Buffer, Call, SpanMut};
 use crate::error::Result;
-use points::Slice;
 
 /// Sorting keeps a point's index beside its coordinates, and an f32 counts exactly this far.
 const MOST_POINTS: usize = 1 << 24;
@@ -154,7 +151,8 @@ impl<'a> Evaluation<'a> {
         let tally = self.call.read_status(self.tally.span())?;
         if tally.count > 0 && self.query.outside == Outside::Error {
             let (point, axis) = tally.first();
-            return Err((self.spline).outside_domain(tally.count, unravel(shape, point), axis));
+            let index = unravel(shape, point);
+            return Err((self.spline.lattice).outside(tally.count, index, axis, SET_OUTSIDE));
         }
         Ok(tally.count)
     }

@@ -170,10 +170,8 @@ impl Prepared {
     }
 }
 
-/// Checks that there is a list of numbers for each of the table's first axes.
-fn ensure_axes(lists: &[Array], what: &str, table: &Array, table_name: &str) -> Result<()> {
-    let (rank, shape) = (lists.len(), table.shape());
-    super::ensure_rank(rank, what)?;
+fn ensure_lists(lists: &[Array], what: &str) -> Result<()> {
+    super::ensure_rank(lists.len(), what)?;
     for (axis, list) in lists.iter().enumerate() {
         ensure!(
             list.shape().len() == 1,
@@ -182,6 +180,13 @@ fn ensure_axes(lists: &[Array], what: &str, table: &Array, table_name: &str) -> 
             list.shape()
         );
     }
+    Ok(())
+}
+
+/// Checks that there is a list of numbers for each of the table's first axes.
+fn ensure_axes(lists: &[Array], what: &str, table: &Array, table_name: &str) -> Result<()> {
+    let (rank, shape) = (lists.len(), table.shape());
+    ensure_lists(lists, what)?;
     ensure!(
         shape.len() >= rank && !shape[rank..].contains(&0),
         ShapeMismatch,
@@ -314,28 +319,7 @@ impl Spline {
     ) -> Result<Self> {
         ensure_axes(knots, "knots", &coefficients, "coefficients")?;
         let dtype = real_dtype(coefficients.dtype());
-        let lattice = Lattice::from_knots(call, knots, rules, coefficients.shape(), dtype)?;
-        let coefficients = coefficients.into_own(call, dtype)?;
-        if rules.iter().any(|rule| rule.degree > 1) {
-            ensure_finite(call, &coefficients, "coefficients")?;
-        }
-        Ok(Self {
-            lattice,
-            coefficients,
-            is_pchip: false,
-        })
-    }
-}
-
-impl Lattice {
-    /// The axes of a table of coefficients of this shape.
-    pub(super) fn from_knots(
-        call: &Call,
-        knots: &[Array],
-        rules: &[Rule],
-        shape: &[usize],
-        dtype: DType,
-    ) -> Result<Self> {
+        let shape = coefficients.shape();
         let mut plans = Vec::new();
         for (axis, (list, &rule)) in knots.iter().zip(rules).enumerate() {
             let plan = AxisPlan::of_knots(axis, list.len(), rule, dtype)?;
@@ -350,6 +334,35 @@ impl Lattice {
             );
             plans.push(plan);
         }
-        Ok(Prepared::new(call, plans, knots)?.finish(call, shape)?.0)
+        let (lattice, _) = Prepared::new(call, plans, knots)?.finish(call, shape)?;
+        let coefficients = coefficients.into_own(call, dtype)?;
+        if rules.iter().any(|rule| rule.degree > 1) {
+            ensure_finite(call, &coefficients, "coefficients")?;
+        }
+        Ok(Self {
+            lattice,
+            coefficients,
+            is_pchip: false,
+        })
+    }
+}
+
+impl Lattice {
+    /// Axes whose pieces meet at `breaks`, and the shape of their coefficients.
+    pub(super) fn from_breaks(
+        call: &Call,
+        breaks: &[Array],
+        degrees: &[usize],
+        value_shape: &[usize],
+        dtype: DType,
+    ) -> Result<(Self, Vec<usize>)> {
+        ensure_lists(breaks, "axes")?;
+        let plan = |a: usize| AxisPlan::of_breaks(a, breaks[a].len(), degrees[a], dtype);
+        let plans = (0..breaks.len()).map(plan).collect::<Result<Vec<_>>>()?;
+        let lengths = plans.iter().map(|plan| plan.coefficients as usize);
+        let shape: Vec<_> = lengths.chain(value_shape.iter().copied()).collect();
+        element_count(&shape)?;
+        let (lattice, _) = Prepared::new(call, plans, breaks)?.finish(call, &shape)?;
+        Ok((lattice, shape))
     }
 }

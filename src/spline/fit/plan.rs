@@ -162,6 +162,20 @@ impl AxisPlan {
         })
     }
 
+    /// A knot at each break point, and the two at the ends repeated.
+    pub fn of_breaks(axis: usize, count: usize, degree: usize, dtype: DType) -> Result<Self> {
+        ensure_sizes(axis, degree, count)?;
+        ensure!(
+            count >= 2,
+            InvalidValue,
+            "axis {axis} needs at least 2 break points"
+        );
+        Ok(Self {
+            breaks: breaks::AT_NODES,
+            ..Self::new(count, degree, count + degree - 1, dtype)
+        })
+    }
+
     /// The knots are those of SciPy's `make_interp_spline`, wherever it has the case.
     pub fn of_nodes(
         axis: usize,

@@ -100,10 +100,11 @@ fn integrate_basis(ruler: &Ruler, over: &Interval, index: usize) -> f64 {
         let (low, high) = (ruler.knots[cell + degree], ruler.knots[cell + degree + 1]);
         let part = (over.start.clamp(low, high), over.end.clamp(low, high), 1.0);
         for (start, end, times) in [part, (low, high, over.periods)] {
-            let length = (end - start) * times;
-            for (at, share) in (over.abscissae.iter().zip(over.shares)).filter(|_| length != 0.0) {
-                let around = ruler.around(degree, cell, start + at * (end - start));
-                sum += length * share * around.basis(degree, 0)[index - cell];
+            for (x, share) in over.gauss.over(start, end) {
+                if share * times != 0.0 {
+                    let basis = ruler.around(degree, cell, x).basis(degree, 0);
+                    sum += share * times * basis[index - cell];
+                }
             }
         }
     }

@@ -6,8 +6,9 @@
 mod cpu;
 mod cuda;
 
-use super::query::Tally;
-use super::{MOST_WIDTH, Outside, Points, Query, Spline};
+use super::axis::Gauss;
+use super::query::{SET_OUTSIDE, Tally};
+use super::{Outside, Points, Query, Spline};
 use crate::array::{Array, element_count};
 use crate::device::{Buffer, Call, Reason, Span, SpanMut};
 use crate::ensure;
@@ -60,15 +61,14 @@ struct GridTally {
     undefined: Tally,
 }
 
-/// From `start` to `end`, and as many whole periods more. Gauss's rule is on 0 to 1.
+/// From `start` to `end`, and as many whole periods more.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Interval {
     start: f64,
     end: f64,
     periods: f64,
-    abscissae: [f64; 4],
-    shares: [f64; 4],
+    gauss: Gauss,
 }
 
 /// A table of shape (`outer`, `source_length`, `inner`) becomes one with `target_length`.
@@ -258,24 +258,11 @@ impl Grid<'_> {
             Some(tally) => {
                 let ((place, axis), mut index) = (tally.beyond.first(), vec![0; tallies.len()]);
                 index[axis] = place;
-                Err(self.spline.outside_domain(defined - inside, index, axis))
+                Err(self
+                    .spline
+                    .lattice
+                    .outside(defined - inside, index, axis, SET_OUTSIDE))
             }
-        }
-    }
-}
-
-impl Interval {
-    fn new(start: f64, end: f64, periods: f64) -> Self {
-        // Four points are exact up to this degree.
-        const { assert!(MOST_WIDTH <= 8) };
-        let (spread, excess) = (2.0 / 7.0 * 1.2f64.sqrt(), 30f64.sqrt() / 72.0);
-        let [near, far] = [-spread, spread].map(|s| (3.0 / 7.0 + s).sqrt() / 2.0);
-        Self {
-            start,
-            end,
-            periods,
-            abscissae: [0.5 - far, 0.5 - near, 0.5 + near, 0.5 + far],
-            shares: [-excess, excess, excess, -excess].map(|more| 0.25 + more),
         }
     }
 }
@@ -330,7 +317,12 @@ impl Spline {
             Ok::<_, crate::error::Error>((x, 0.0))
         };
         let (start, end) = (place(bounds[0], low)?, place(bounds[1], high)?);
-        Ok(Interval::new(start.0, end.0, end.1 - start.1))
+        Ok(Interval {
+            start: start.0,
+            end: end.0,
+            periods: end.1 - start.1,
+            gauss: Gauss::new(),
+        })
     }
 
     /// The integral of each component from `lower` to `upper`, by default the domain's corners.

@@ -1,10 +1,12 @@
 //! A batch of points, as one array or as an array for each axis.
 
+use super::MOST_AXES;
 use crate::array::{Array, Region};
-use crate::device::Call;
+use crate::device::{Call, Span};
 use crate::dtype::DType;
 use crate::ensure;
 use crate::error::Result;
+use bytemuck::{Pod, Zeroable};
 use std::ops::Range;
 
 pub struct Points {
@@ -103,15 +105,62 @@ fn reshaped(call: &Call, array: Array, shape: Vec<usize>) -> Result<Array> {
 pub(super) struct Slice {
     arrays: Vec<Array>,
     /// The elements from one point to the next.
-    pub stride: usize,
+    stride: usize,
     pub count: usize,
     pub dtype: DType,
 }
 
+/// One coordinate of each point, on the CPU, and the stride.
+pub(super) enum Column<'a> {
+    Single(&'a [f32], usize),
+    Double(&'a [f64], usize),
+}
+
+impl Column<'_> {
+    #[inline(always)]
+    pub fn at(&self, point: usize) -> f64 {
+        match *self {
+            Column::Single(numbers, stride) => numbers[point * stride].into(),
+            Column::Double(numbers, stride) => numbers[point * stride],
+        }
+    }
+}
+
+/// The kernels' `Points`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct KernelPoints {
+    pub columns: [u64; MOST_AXES + 1],
+    pub stride: u32,
+    count: u32,
+    is_f32: u32,
+    padding: u32,
+}
+
 impl Slice {
-    /// From the first point's coordinate on.
-    pub fn column(&self, axis: usize) -> crate::device::Span<'_, u8> {
-        let skipped = axis % self.stride * self.dtype.size();
-        self.arrays[axis / self.stride].bytes().slice(skipped..)
+    /// For each axis, the bytes from the first point's coordinate on.
+    fn spans(&self) -> impl Iterator<Item = Span<'_, u8>> {
+        self.arrays.iter().flat_map(|array| {
+            (0..self.stride).map(|axis| array.bytes().slice(axis * self.dtype.size()..))
+        })
+    }
+
+    pub fn columns(&self) -> Vec<Column<'_>> {
+        let columns = self.spans().map(|span| match self.dtype {
+            DType::F32 => Column::Single(span.cast().host(), self.stride),
+            _ => Column::Double(span.cast().host(), self.stride),
+        });
+        columns.collect()
+    }
+
+    pub fn for_kernel(&self) -> KernelPoints {
+        let mut addresses = self.spans().map(|span| span.address());
+        KernelPoints {
+            columns: std::array::from_fn(|_| addresses.next().unwrap_or(0)),
+            stride: self.stride as u32,
+            count: self.count as u32,
+            is_f32: (self.dtype == DType::F32).into(),
+            padding: 0,
+        }
     }
 }
