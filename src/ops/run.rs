@@ -25,8 +25,8 @@ pub const STEPS: &[StepKind] = &[
     StepKind::of::<Interpolate>("interpolate"),
     StepKind::of::<Matvec>("matvec"),
     StepKind::of::<Prepare>("prepare"),
-    StepKind::of::<Solve>("solve"),
     StepKind::of::<Smooth>("smooth"),
+    StepKind::of::<Solve>("solve"),
     StepKind::of::<UpdateValues>("update-values"),
 ];
 

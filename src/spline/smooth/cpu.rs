@@ -20,6 +20,7 @@ impl Steps for Cpu {
         let (rulers, columns) = (given.lattice.rulers(), given.points.columns());
         let locate = |(i, (cell, values)): (usize, (&mut u64, &[f64]))| {
             let (mut faults, mut is_undefined) = (Faults::default(), false);
+            *cell = 0;
             for (a, (ruler, column)) in rulers.iter().zip(&columns).enumerate() {
                 let (x, standing) = ruler.axis.bring_inside(column.at(i), Outside::Error);
                 is_undefined |= standing == Standing::Undefined;
@@ -160,6 +161,7 @@ impl<'a> Row<'a> {
         for (place, (column, entry)) in places(self.counts).zip(indices.iter_mut().zip(data)) {
             // The terms of the penalty so far, by how many derivatives they have taken.
             let (mut none, mut one, mut two) = (1.0, 0.0, 0.0);
+            *column = 0;
             for (a, side) in self.mesh.sides.iter().enumerate() {
                 let (own, other) = (self.at[a], self.firsts[a] + place[a]);
                 *column = *column * side.length + other;
@@ -180,6 +182,7 @@ impl<'a> Row<'a> {
             mesh.map(|s| s.degree as usize + 1),
             self.counts.map(|n| n as usize),
         );
+        sides.fill(0.0);
         for place in places(from_fn(|a| self.counts[a] - mesh[a].degree)) {
             let cell: [_; RANK] = from_fn(|a| self.firsts[a] + place[a]);
             let index =
