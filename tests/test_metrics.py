@@ -100,3 +100,18 @@ def test_the_agent_tells_the_free_share_of_memory(start_server):
     assert weight() == "75%\n"
     server.session()
     assert weight() == "1%\n"
+
+
+def test_solves_are_counted_by_method_and_ending(start_server, rng):
+    server = start_server()
+    session, b = server.session(), rng.random(50)
+    session.upload_matrix("A", np.diag(np.arange(1.0, 51)))
+    options = {"matrix": "A", "b": b, "method": "cg", "preconditioner": "none"}
+    iterations = session.post("solve", **options)["iterations"]
+    with refused("not_converged"):
+        session.post("solve", **options, max_iterations=3)
+    found = samples(server)
+    for ending, expected in [("converged", iterations), ("max_iterations", 3)]:
+        labels = f'{{method="cg",ending="{ending}"}}'
+        assert found[f"solves_total{labels}"] == 1
+        assert found[f"solver_iterations_total{labels}"] == expected
