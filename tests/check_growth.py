@@ -93,6 +93,14 @@ def points(session, count):
     session.post("interpolate", values="table", axes=[np.arange(32)] * 3, points="points", out="f")
 
 
+def samples(session, count):
+    session.upload("points", points := np.random.default_rng(0).random((count, 2)))
+    session.upload("values", np.sin(points.sum(axis=1)))
+    session.post(
+        "smooth", points="points", values="values", axes=[np.linspace(0, 1, 20)] * 2, out="s"
+    )
+
+
 USUAL_SIZES = {
     entries: 3000,
     views: 3000,
@@ -103,6 +111,7 @@ USUAL_SIZES = {
     market_rows: 50_000,
     nodes: 200_000,
     points: 300_000,
+    samples: 100_000,
     arrow_rows: 50_000,
     solved_rows: 50_000,
 }

@@ -9,7 +9,9 @@ import multiprocessing
 import os
 import sys
 import time
+import traceback
 from collections import Counter
+from urllib.parse import urlencode
 
 import numpy as np
 import scipy.sparse as sp
@@ -25,6 +27,8 @@ MIB = 1 << 20
 # Kernels, pinned blocks and threads' stacks stay once they have been used.
 KEPT_BYTES = {"cpu": 128 * MIB, "cuda": 3072 * MIB}
 SETTLING_SECONDS = 30
+LONGEST_TASK_SECONDS = 120
+PRECONDITIONERS = ["auto", "jacobi", "block-jacobi", "fsai", "amg"]
 
 
 class User:
@@ -98,13 +102,17 @@ class User:
         self.session.post("update-values", matrix="A", data=self.A.data)
         self.multiply()
 
+    def prepare(self):
+        self.session.post("prepare", matrix="A", preconditioner=self.pick(*PRECONDITIONERS))
+        self.solve()
+
     def solve(self):
         b = self.rng.normal(size=(self.A.shape[0], *self.pick((), (), (3,))))
         options = {
             "method": self.pick("auto", "cg", "minres", "bicgstab", "gmres"),
-            "preconditioner": self.pick("auto", "jacobi", "block-jacobi", "fsai", "amg"),
+            "preconditioner": self.pick(*PRECONDITIONERS),
         }
-        response = self.session.request("POST", "matrices/A/solve", npy(b), **options)
+        response = self.session.request("POST", f"matrices/A/solve?{urlencode(options)}", npy(b))
         residual = b - self.A @ from_npy(response.ok().body)
         assert np.all(np.linalg.norm(residual, axis=0) <= 1.001e-8 * np.linalg.norm(b, axis=0))
 
@@ -126,6 +134,17 @@ class User:
             self.session.post("fit", values="table", axes=axes, out="spline")
             self.session.post("evaluate", spline="spline", points="points", out="f")
         assert_allclose(self.session.download("f"), (points @ weights) ** 3, atol=1e-10)
+
+    def smooth(self):
+        """A plane has no curvature, so no amount of smoothing changes it."""
+        slopes = self.rng.random(self.pick(1, 2))
+        points = self.rng.random((50 + self.size(5000), len(slopes)))
+        axes = [np.linspace(0, 1, self.size(12)) for _ in slopes]
+        self.session.post(
+            "smooth", points=points, values=points @ slopes, axes=axes, smoothing=1e-3, out="plane"
+        )
+        values = self.session.post("evaluate", spline="plane", points=points)["values"]
+        assert_allclose(values, points @ slopes, atol=1e-6)
 
     def cancel_job(self):
         step = {"op": "dot", "x": "u", "y": "u", "out": "square"}
@@ -173,6 +192,8 @@ TASKS = [
     User.run_steps,
     User.replace_matrix,
     User.update_values,
+    User.prepare,
+    User.smooth,
     User.cancel_job,
     User.abandon_upload,
     User.abandon_download,
@@ -182,18 +203,33 @@ TASKS = [
 ]
 
 
-def work(plan):
-    url, seed, deadline = plan
-    user, done = User(Client(url), np.random.default_rng(seed)), Counter()
-    while time.monotonic() < deadline:
-        task = user.pick(*TASKS)
-        try:
+def work(url, seed, deadline, reports):
+    """Reports how often it did each task, or else why it stopped."""
+    done = Counter()
+    try:
+        user = User(Client(url), np.random.default_rng(seed))
+        while time.monotonic() < deadline:
+            task = user.pick(*TASKS)
             task(user)
-        except Exception as error:
-            # Not every error can cross between processes.
-            raise RuntimeError(f"client {seed} failed in {task.__name__}") from error
-        done[task.__name__] += 1
-    user.session.delete()
+            done[task.__name__] += 1
+        user.session.delete()
+    except Exception:
+        reports.put(f"client {seed} failed: {traceback.format_exc()}")
+    else:
+        reports.put(done)
+
+
+def soak(server, options):
+    reports, done = multiprocessing.Queue(), Counter()
+    deadline = time.monotonic() + 60 * options.minutes
+    for number in range(options.clients):
+        plan = server.url, (options.seed, number), deadline, reports
+        multiprocessing.Process(target=work, args=plan, daemon=True).start()
+    for _ in range(options.clients):
+        report = reports.get(timeout=deadline + LONGEST_TASK_SECONDS - time.monotonic())
+        if isinstance(report, str):
+            sys.exit(report)
+        done += report
     return done
 
 
@@ -208,15 +244,12 @@ def main():
     parser.add_argument("--clients", type=int, default=64)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    with multiprocessing.Pool(options.clients) as pool, Server("--log", "warn") as server:
+    with Server("--log", "warn") as server:
         before, resident = holdings(server), resident_bytes(server)
-        deadline = time.monotonic() + 60 * options.minutes
-        plans = [(server.url, (options.seed, k), deadline) for k in range(options.clients)]
         try:
-            done = sum(pool.imap_unordered(work, plans), Counter())
+            done = soak(server, options)
         finally:
             print(server.log, end="", file=sys.stderr)
-        pool.terminate()
         print(f"{done.total()} tasks on {server.device}, all right: {dict(done.most_common())}")
         most = resident + KEPT_BYTES[server.device.partition(":")[0]]
         try:

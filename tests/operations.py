@@ -98,6 +98,13 @@ OPERATIONS = {
     "matrix bsr": ("PUT", "matrices/A/file", written(sp.save_npz, 2 * SMALL.tobsr((2, 2)))),
     "update-values": ("POST", "update-values", {"matrix": "A", "data": 2 * SMALL.data}),
     "matvec": ("POST", "matvec", {"matrix": "A", "x": "out", "out": "out"}),
+    "prepare": ("POST", "prepare", {"matrix": "A", "preconditioner": "block-jacobi"}),
+    "solve": solve(x0="out", history=True),
+    "solve several": solve(b=np.c_[X, -X, X**2], out=None),
+    "solve npy": ("POST", "matrices/A/solve", npy(X)),
+    **{f"solve {name}": solve(method=name) for name in ["minres", "bicgstab", "gmres"]},
+    "solve fsai": solve(preconditioner="fsai"),
+    "solve amg": solve(matrix="L", b="long", preconditioner="amg", rtol=1e-3),
     "put spline": (
         "PUT",
         "splines/spline",
@@ -106,6 +113,11 @@ OPERATIONS = {
     "get spline": ("GET", "splines/spline/file", None),
     "integrate": ("POST", "integrate", {"spline": "spline", "out": "out"}),
     "fit": ("POST", "fit", {"values": "field", "axes": [AXIS, AXIS], "degree": 5, "out": "spline"}),
+    "smooth": (
+        "POST",
+        "smooth",
+        {"points": X, "values": "x", "axes": [[0, 9, 20]], "smoothing": 1, "out": "spline"},
+    ),
     "evaluate": (
         "POST",
         "evaluate",

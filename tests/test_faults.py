@@ -3,9 +3,11 @@
 import itertools
 import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from checks import eventually, refused
 from gauges import calls, reserved
 from operations import OPERATIONS, contents, furnish
@@ -117,6 +119,45 @@ def test_hanging_up_stops_a_run(server, session, hang_up):
     hang_up(connection)
     eventually(lambda: is_at_rest(server, session), SOON)
     assert session.download("y") == 9
+
+
+@pytest.mark.parametrize("hang_up", [socket.socket.close, reset])
+@pytest.mark.parametrize("method", ["cg", "minres", "bicgstab", "gmres"])
+def test_hanging_up_in_a_solve_keeps_the_old_values(server, session, emulated, method, hang_up):
+    rows = 10_000 if emulated else 500_000
+    session.upload_matrix(
+        "A", sp.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(rows, rows))
+    )
+    session.put("arrays/x", shape=[rows], fill=1)
+    before = session.entry("x")
+    solve = {"matrix": "A", "b": "x", "out": "x", "method": method, "preconditioner": "none"}
+    connection = begin(session, "POST", "solve", solve | {"max_iterations": 10**7})
+    eventually(lambda: session.entry("x")["in_use"])
+    hang_up(connection)
+    eventually(lambda: is_at_rest(server, session), SOON)
+    assert session.entry("x") == before
+    assert session.post("dot", x="x", y="x")["values"] == rows
+
+
+@pytest.mark.parametrize("preconditioner", ["block-jacobi", "fsai", "amg"])
+def test_32_solves_on_four_matrices_give_the_bits_that_each_gives_alone(
+    session, emulated, rng, preconditioner
+):
+    matrices = [laplacian(side) for side in ([5, 9] if emulated else [5, 30, 50, 110])]
+    for k, matrix in enumerate(matrices):
+        session.upload_matrix(f"A{k}", matrix)
+        session.post("prepare", matrix=f"A{k}", preconditioner=preconditioner)
+    systems = [
+        (f"matrices/A{k}/solve?rtol=1e-3", npy(rng.normal(size=matrices[k].shape[0])))
+        for k in np.arange(32) % len(matrices)
+    ]
+
+    def solve(system):
+        return session.request("POST", *system).ok().body
+
+    with ThreadPoolExecutor(32) as pool:
+        together = list(pool.map(solve, systems))
+    assert together == [solve(system) for system in systems]
 
 
 def test_a_panic_answers_500_and_leaves_all_sessions_whole(server, session):
