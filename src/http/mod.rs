@@ -9,6 +9,7 @@ mod exchange;
 mod faults;
 mod front;
 mod metrics;
+mod page;
 mod problem;
 mod routes;
 mod server;

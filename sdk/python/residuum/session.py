@@ -105,6 +105,11 @@ class Session:
         return self._link.has_ended
 
     @property
+    def page(self) -> str:
+        """The address at which a browser shows this session."""
+        return f"{self.url}/#{self.id}"
+
+    @property
     def last_stats(self) -> Stats | None:
         """What this thread's last call moved and did."""
         return self._link.last_stats

@@ -47,6 +47,7 @@ pub fn router(service: &'static Service) -> Router {
     let nosniff = HeaderValue::from_static("nosniff");
     let replica = HeaderValue::from_str(&service.replica).expect("a replica's name is ASCII");
     Router::from(described())
+        .merge(super::page::routes())
         .merge(SwaggerUi::new("/docs").config(config))
         .route("/openapi.json", axum::routing::get(server::spec))
         .route("/metrics", axum::routing::get(server::scrape))

@@ -12,13 +12,13 @@ use crate::session::{Ending, Job, Session};
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::task::{block_in_place, spawn_blocking};
 use tokio::time::timeout;
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(20);
@@ -129,7 +129,20 @@ struct JobResponse<'a> {
 
 impl<'a> JobResponse<'a> {
     fn of(job: &'a Job) -> Self {
-        let ending = job.report().map(|ending| (&ending.result, &ending.stats));
+        Self::showing(job, job.report())
+    }
+
+    /// For an onlooker, who must not make the session forget a result that nobody has fetched.
+    fn glimpse(job: &'a Job) -> Self {
+        let result = None;
+        Self {
+            result,
+            ..Self::showing(job, job.ending.get())
+        }
+    }
+
+    fn showing(job: &'a Job, ending: Option<&'a Ending>) -> Self {
+        let ending = ending.map(|ending| (&ending.result, &ending.stats));
         let (state, result, error) = match ending {
             None => (JobState::Running, None, None),
             Some((Ok((json, _)), _)) => (JobState::Done, Some(&**json), None),
@@ -181,16 +194,26 @@ async fn cancel_job(exchange: Exchange) -> Reply {
     JobResponse::of(&job).answer(&exchange)
 }
 
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct WatchQuery {
+    /// Leaves `result` out of the last event, and keeps it for whoever started the job.
+    peek: Option<bool>,
+}
+
 /// Follow a job
 ///
 /// Server-sent events. Each `progress` has a `Progress` as its data. The last is `done`, `failed`
 /// or `cancelled`, and has what `GET` on the job would give.
 #[utoipa::path(get, path = "/v1/sessions/{id}/jobs/{job}/events", tag = "runs",
+    params(WatchQuery),
     responses((status = 200, description = "The events", body = Value,
         content_type = "text/event-stream")))]
-async fn watch_job(exchange: Exchange) -> Reply {
+async fn watch_job(mut exchange: Exchange) -> Reply {
+    let peeks = exchange.query::<WatchQuery>()?.peek.unwrap_or_default();
     let start = Some((job(&exchange)?, None));
-    let events = futures_util::stream::unfold(start, async |watched| {
+    let events = futures_util::stream::unfold(start, move |watched| async move {
         let (job, shown) = watched?;
         while shown.is_some() && timeout(PROGRESS_INTERVAL, job.ending.wait()).await.is_err() {
             if shown != Some(job.monitor.progress()) {
@@ -202,7 +225,10 @@ async fn watch_job(exchange: Exchange) -> Reply {
             let event = Event::default().event("progress").json_data(progress);
             return Some((event, Some((job, Some(progress)))));
         }
-        let response = JobResponse::of(&job);
+        let response = match peeks {
+            true => JobResponse::glimpse(&job),
+            false => JobResponse::of(&job),
+        };
         let state = serde_json::to_value(response.state).ok()?;
         Some((
             Event::default().event(state.as_str()?).json_data(response),

@@ -1,9 +1,13 @@
 //! The OpenAPI document: what the routes say of themselves, and what they all have in common.
 
+mod examples;
+mod portable;
+
 use super::problem::{MEDIA_TYPE, Problem};
 use super::routes::described;
 use crate::ops::arrays::{FileFormat, Order};
 use crate::ops::run::STEPS;
+use crate::spline::Boundary;
 use serde_json::{Map, Value, json};
 use utoipa::OpenApi;
 
@@ -12,30 +16,53 @@ use utoipa::OpenApi;
     info(
         title = "Residuum",
         description = "Keeps matrices, arrays and splines on the GPU between requests, and solves \
-                       and interpolates with them. Every response says what crossed the bus."
+                       and interpolates with them. Every response says what crossed the bus.\n\n\
+                       The examples use a session's array `x`, matrix `A`, spline `s` and group \
+                       `g`, which the examples of `PUT` and `fit` make."
     ),
-    components(schemas(Problem, FileFormat, Order))
+    tags(
+        (name = "sessions", description = "A session owns a table of named entries. Start here"),
+        (name = "arrays", description = "Arrays, views of them, groups, and element-wise work"),
+        (name = "matrices", description = "Sparse matrices, and products with them"),
+        (name = "solving", description = "A x = b, by Krylov methods"),
+        (name = "splines", description = "Fitting, and interpolation on grids"),
+        (name = "runs", description = "Several operations in one call, or in the background"),
+        (name = "server", description = "Health, memory and load")
+    ),
+    components(schemas(Problem, FileFormat, Order, Boundary))
 )]
 struct Base;
 
-const ERRORS: &[(&str, &str)] = &[
-    ("400", "`bad_request` or `bad_file`"),
-    ("401", "`unauthorized`"),
-    ("403", "`forbidden`"),
-    ("404", "`no_route`, `no_session`, `no_job` or `not_present`"),
-    ("408", "`timeout`"),
-    ("409", "`partially_present`, `attached` or `cancelled`"),
-    ("412", "`precondition_failed`"),
-    ("413", "`too_large`"),
+const FILE: &str = "application/octet-stream";
+
+/// The status, the response's name, and its codes.
+const ERRORS: &[(&str, &str, &str)] = &[
+    ("400", "BadRequest", "`bad_request` or `bad_file`"),
+    ("401", "Unauthorized", "`unauthorized`"),
+    ("403", "Forbidden", "`forbidden`"),
+    (
+        "404",
+        "NotFound",
+        "`no_route`, `no_session`, `no_job` or `not_present`",
+    ),
+    ("408", "Timeout", "`timeout`"),
+    (
+        "409",
+        "Conflict",
+        "`partially_present`, `attached` or `cancelled`",
+    ),
+    ("412", "PreconditionFailed", "`precondition_failed`"),
+    ("413", "TooLarge", "`too_large`"),
     (
         "422",
+        "Unprocessable",
         "`shape_mismatch`, `invalid_value`, `not_symmetric`, `not_converged`, `outside_domain` or \
          `unsupported`",
     ),
-    ("429", "`busy`"),
-    ("500", "`internal`"),
-    ("503", "`device_lost` or `draining`"),
-    ("507", "`out_of_memory`"),
+    ("429", "Busy", "`busy`"),
+    ("500", "Internal", "`internal`"),
+    ("503", "Unavailable", "`device_lost` or `draining`"),
+    ("507", "OutOfMemory", "`out_of_memory`"),
 ];
 
 /// The document, as JSON.
@@ -49,13 +76,18 @@ pub fn openapi() -> String {
         for (method, operation) in object(item) {
             add_parameters(path, method, operation);
             add_responses(path, method, operation, &mut schemas);
+            examples::add(path, operation);
         }
     }
     schemas["Problem"]["additionalProperties"] = true.into();
     api["components"]["schemas"] = schemas;
+    for (_, name, codes) in ERRORS {
+        let content = json!({MEDIA_TYPE: {"schema": reference("Problem")}});
+        api["components"]["responses"][name] = json!({"description": codes, "content": content});
+    }
     api["components"]["securitySchemes"] = json!({"key": {"type": "http", "scheme": "bearer"}});
     api["security"] = json!([{"key": []}, {}]);
-    drop_nulls(&mut api);
+    portable::rewrite(&mut api);
     serde_json::to_string_pretty(&api).expect("it is plain data") + "\n"
 }
 
@@ -109,7 +141,18 @@ fn add_parameters(path: &str, method: &str, operation: &mut Value) {
 
 fn add_responses(path: &str, method: &str, operation: &mut Value, schemas: &mut Value) {
     let responses = &mut operation["responses"];
+    let header = |about| json!({"description": about, "schema": {"type": "string"}});
     for response in object(responses).values_mut() {
+        if response["content"].get(FILE).is_some() {
+            response["headers"]["Residuum-Stats"] = header("The call's `Stats`, as JSON");
+            if method == "post" {
+                response["headers"]["Residuum-Result"] =
+                    header("What the JSON operation answers beside its numbers, as JSON");
+            }
+        }
+        if path.contains("{name}") && ["get", "put"].contains(&method) {
+            response["headers"]["ETag"] = header("The entry's version");
+        }
         let body = response.pointer("/content/application~1json/schema/$ref");
         if let Some(name) = body.and_then(Value::as_str) {
             let schema = &mut schemas[name.rsplit('/').next().unwrap_or_default()];
@@ -123,10 +166,9 @@ fn add_responses(path: &str, method: &str, operation: &mut Value, schemas: &mut 
         responses["304"] = json!({"description": "The entry has not changed"});
     }
     let is_probe = !path.starts_with("/v1");
-    for (status, codes) in ERRORS {
+    for (status, name, _) in ERRORS {
         if !is_probe || ["403", "503"].contains(status) {
-            let content = json!({MEDIA_TYPE: {"schema": reference("Problem")}});
-            responses[status] = json!({"description": codes, "content": content});
+            responses[status] = json!({"$ref": format!("#/components/responses/{name}")});
         }
     }
 }
@@ -152,30 +194,4 @@ fn add_steps(schemas: &mut Value) {
         "description": "What the step's operation answers, without `stats`."});
     schemas["RunRequest"]["properties"]["steps"]["items"] = reference("Step");
     schemas["RunResponse"]["properties"]["results"]["items"] = reference("StepResult");
-}
-
-/// An optional field is left out, never null. Saying so gives generated SDKs plain types.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
-            if let Some(Value::Array(types)) = fields.get_mut("type") {
-                types.retain(|name| name != "null");
-                if let [only] = &mut types[..] {
-                    fields["type"] = only.take();
-                }
-            }
-            if let Some(Value::Array(choices)) = fields.get_mut("oneOf") {
-                choices.retain(|choice| choice["type"] != "null");
-                if let [Value::Object(only)] = &mut choices[..] {
-                    let mut only = std::mem::take(only);
-                    fields.remove("oneOf");
-                    fields.append(&mut only);
-                }
-            }
-        }
-        _ => {}
-    }
 }
