@@ -80,6 +80,7 @@ impl Serve {
     pub fn run(self) -> Result<(), Failure> {
         self.start_logging()?;
         allow_all_descriptors();
+        share_malloc_arenas();
         let keys = self.keys()?;
         let device = Device::open(DeviceSettings {
             choice: self.device,
@@ -177,4 +178,14 @@ fn allow_all_descriptors() {
             libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
         }
     }
+}
+
+/// By default glibc makes eight arenas a core. Each keeps up to 64 MiB of freed memory, which no
+/// budget counts and `malloc_trim` does not release.
+fn share_malloc_arenas() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer, and no other thread has started.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 4)
+    };
 }
