@@ -28,7 +28,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--only", action="append", default=[], help="cases with this in their name")
     parser.add_argument("--quick", action="store_true", help="tiny inputs, to check the benchmark")
     parser.add_argument("--shared", type=Path, help="the folder of real matrices and fields")
-    parser.add_argument("--problems", type=Path, help="a module like bench/problems.py")
+    parser.add_argument("--problems", type=Path, help="a folder of npz matrices to solve")
     parser.add_argument("--json", type=Path, help="write the rows here too")
     return parser.parse_args()
 

@@ -84,7 +84,7 @@ class Bench:
     shared: Path | None
     only: list[str]
     rows: list[Row] = field(default_factory=list)
-    # A module with other systems to solve.
+    # A folder of other systems to solve.
     problems: Path | None = None
 
     def wants(self, case: str) -> bool:

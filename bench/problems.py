@@ -1,12 +1,14 @@
 """Symmetric positive definite systems of the kinds that users bring, each made in seconds.
 
-Each takes the edge of its grid. `python -m bench solution --problems FILE` takes another module
-with a table like `PROBLEMS`.
+Run as `python -m bench.problems FOLDER [NAME ...]`, it writes them for `--problems FOLDER`.
 """
 
+import argparse
 import functools
 import itertools
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -177,6 +179,7 @@ def elasticity(edge: int) -> Sparse:
     return ((a + a.T) / 2).tocsr()
 
 
+# Each with the edge of its grid.
 PROBLEMS: dict[str, tuple[Callable[[int], Sparse], int]] = {
     "poisson3d-small": (poisson, 48),
     "poisson3d": (poisson, 256),
@@ -191,3 +194,23 @@ PROBLEMS: dict[str, tuple[Callable[[int], Sparse], int]] = {
     "bricks3d": (bricks, 90),
     "network2d": (network, 700),
 }
+
+
+def make(name: str, shrink: float = 1) -> Sparse:
+    """With `shrink` times fewer rows than its full size."""
+    generate, edge = PROBLEMS[name]
+    return generate(max(round(edge / shrink ** (1 / 2 if "2d" in name else 1 / 3)), 5))
+
+
+def write(folder: Path, name: str) -> None:
+    sp.save_npz(folder / f"{name}.npz", sp.csr_array(make(name)), compressed=False)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m bench.problems", description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", default=list(PROBLEMS))
+    options = parser.parse_args()
+    options.folder.mkdir(parents=True, exist_ok=True)
+    with ProcessPoolExecutor() as pool:
+        list(pool.map(functools.partial(write, options.folder), options.names))

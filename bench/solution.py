@@ -3,12 +3,11 @@
 import contextlib
 import functools
 import importlib.util
-import runpy
 import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,13 +15,14 @@ import scipy.io
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from harness import Problem, Session
+from harness import Problem, Server, Session
 
 from . import problems
-from .measure import Bench, cupy_time, duration, median_time
+from .measure import Bench, cupy_time, median_time
 
 RTOL = 1e-8
 COLUMNS = 16
+PARTS = ["indptr", "indices", "data"]
 CHOICES = ["jacobi", "block-jacobi", "fsai", "amg"]
 # Milliseconds on an H200: CuPy's, then half the fastest multigrid peer's without and with set-up.
 TARGETS = {
@@ -45,15 +45,18 @@ class System:
     a: Any
     b: NDArray[Any]
 
+    @property
+    def csr_bytes(self) -> int:
+        return int(12 * self.a.nnz + 4 * len(self.b))
+
     def upload(self) -> None:
-        for part in ("indptr", "indices", "data"):
+        for part in PARTS:
             self.session.upload(part, getattr(self.a, part))
         self.session.upload("b", self.b)
 
     def renew(self) -> None:
         self.session.request("DELETE", "entries/A")
-        parts = {part: part for part in ("indptr", "indices", "data")}
-        self.session.put("matrices/A", shape=self.a.shape, **parts)
+        self.session.put("matrices/A", shape=self.a.shape, **{part: part for part in PARTS})
 
     def prepare(self, **options: Any) -> dict[str, Any]:
         return self.session.post("prepare", matrix="A", **options)
@@ -145,7 +148,7 @@ def time_solves(bench: Bench, system: System) -> float:
     seconds, note = median_time(system.solve, 0.05), describe(system.solve())
     system.check(system.a, system.b)
     size = sum(cache["bytes"] for cache in system.session.entry("A").get("caches", []))
-    note += f", caches {size / (12 * system.a.nnz + 4 * len(system.b)):.2f} times the CSR"
+    note += f", caches {size / system.csr_bytes:.2f} times the CSR"
     bench.add("solve after prepare", system.name, "JSON", seconds, note=note, **prepared)
     return seconds
 
@@ -178,37 +181,51 @@ def time_choices(bench: Bench, system: System, auto: float) -> None:
 
 
 def time_refreshes(bench: Bench, system: System) -> None:
-    """Each changes the material smoothly, as a Newton step does."""
+    """Each changes the material smoothly, as a Newton step does. `update-values` refreshes."""
     a, session = system.a, system.session
     system.renew()
     first = once(lambda: system.prepare(preconditioner="amg"))
-    rows = np.repeat(np.arange(a.shape[0], dtype=np.int32), np.diff(a.indptr))
-    wave = np.sin(np.arange(a.shape[0]) * (6 / a.shape[0]))
-    shape = (wave[rows] + wave[a.indices]) / 2
-    for label, change in (("10%", 0.1), ("60%", 0.6)):
-        changed = sp.csr_array((a.data * (1 + change * shape), a.indices, a.indptr), a.shape)
-        # Rows keep their sums, as those of a diffusion do.
-        changed.setdiag(
-            changed.diagonal() + (1 + change * wave) * a.sum(axis=1) - changed.sum(axis=1)
-        )
+    wave, lengths = np.sin(np.arange(a.shape[0]) * (6 / a.shape[0])), np.diff(a.indptr)
+    growth = a.data * (np.repeat(wave, lengths) + wave[a.indices]) / 2
+    # Rows keep their sums, as those of a diffusion do.
+    excess = np.add.reduceat(growth, a.indptr[:-1]) - wave * a.sum(axis=1)
+    growth[a.indices == np.repeat(np.arange(a.shape[0], dtype=np.int32), lengths)] -= excess
+    for change in (0.1, 0.6):
+        changed = sp.csr_array((a.data + change * growth, a.indices, a.indptr), a.shape)
         session.upload("new", changed.data)
-        update = once(lambda: session.post("update-values", matrix="A", data="new"))
-        seconds = once(lambda: system.prepare(preconditioner="amg"))
-        note = f"{describe(system.solve())}; update-values {duration(update)}"
-        system.check(changed, system.b)
+        seconds = once(lambda: session.post("update-values", matrix="A", data="new"))
         figures: dict[str, Any] = {"peer": "first set-up", "peer_seconds": first, "target": 3}
-        bench.add(f"refresh after {label}", system.name, "JSON", seconds, note=note, **figures)
+        note = describe(system.solve())
+        system.check(changed, system.b)
+        bench.add(f"refresh after {change:.0%}", system.name, "JSON", seconds, note=note, **figures)
+
+
+def measure_memory(bench: Bench, given: System) -> None:
+    """A server of its own, since a peak never falls. It counts the matrix, b and x too."""
+    with Server("--log", "warn", device=bench.server.device) as server, server.session() as session:
+        system = replace(given, session=session)
+        system.upload()
+        system.renew()
+        for part in PARTS:
+            session.delete(f"entries/{part}")
+        seconds = once(lambda: (system.prepare(), system.solve()))
+        system.check(system.a, system.b)
+        peak = server.get("v1/info")["memory"]["peak"]
+    note = f"peak memory {peak / 1e9:.2f} GB, {peak / system.csr_bytes:.2f} times the CSR"
+    bench.add("prepare and solve, on a new server", system.name, "JSON", seconds, note=note)
 
 
 def makers(bench: Bench) -> dict[str, Callable[[], Any]]:
-    table = runpy.run_path(str(bench.problems))["PROBLEMS"] if bench.problems else problems.PROBLEMS
-
     def made(name: str) -> Any:
-        make, edge = table[name]
         shrink = 4000 if bench.quick else 1 if bench.on_gpu or "small" in name else 20
-        return make(max(round(edge / shrink ** (1 / 2 if "2d" in name else 1 / 3)), 5))
+        return problems.make(name, shrink)
 
-    return {name: functools.partial(made, name) for name in table if bench.wants(name)}
+    if bench.problems:
+        files = sorted(bench.problems.glob("*.npz"))
+        table = {path.stem: functools.partial(sp.load_npz, path) for path in files}
+    else:
+        table = {name: functools.partial(made, name) for name in problems.PROBLEMS}
+    return {name: make for name, make in table.items() if bench.wants(name)}
 
 
 def time_real_matrices(bench: Bench) -> None:
@@ -242,4 +259,6 @@ def run(bench: Bench) -> None:
             time_choices(bench, system, auto)
             if name in ("poisson3d-small", "poisson2d", "reservoir3d"):
                 time_refreshes(bench, system)
+        if name == "poisson3d":
+            measure_memory(bench, system)
     time_real_matrices(bench)
