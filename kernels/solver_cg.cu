@@ -16,7 +16,7 @@ DEVICE void direction(const Frame& f, const Z* z, const T* row_scale, f64 factor
   auto load = [&](u64 at) {
     return Loaded{z[at], row_scale ? row_scale[at >> f.width_log2] : constant, p[at], d[at]};
   };
-  sweep<4>(f, load, [&](u64 at, const Loaded& in) {
+  sweep<32 / sizeof(T)>(f, load, [&](u64 at, const Loaded& in) {
     d[at] = in.d + alpha * in.p;
     p[at] = in.scale * in.z + beta * in.p;
   });
@@ -50,7 +50,7 @@ DEVICE void residual(const Frame& f, const T* q, const T* row_scale, f64 factor,
     return Loaded{r[at], q[at], row_scale ? row_scale[at >> f.width_log2] : constant};
   };
   if (s.running()) {
-    sweep<4>(f, load, [&](u64 at, const Loaded& in) {
+    sweep<32 / sizeof(T)>(f, load, [&](u64 at, const Loaded& in) {
       f64 value = r[at] = in.r - alpha * in.q;
       if (copy) copy[at] = value;
       sums[0] += in.scale * value * value, sums[1] += value * value;
@@ -72,6 +72,7 @@ DEVICE void residual(const Frame& f, const T* q, const T* row_scale, f64 factor,
   }
 DIRECTION(f64, f64)
 DIRECTION(f32, f64)
+DIRECTION(f32, f32)
 
 #define RESIDUAL_KERNEL(T)                                                          \
   KERNEL __launch_bounds__(SWEEP_THREADS, 2) solver_cg_residual_##T(                \
@@ -79,11 +80,55 @@ DIRECTION(f32, f64)
     residual(f, q, row_scale, factor, r, copy);                                     \
   }
 RESIDUAL_KERNEL(f64)
+RESIDUAL_KERNEL(f32)
 
-#define PRODUCT(suffix, Layout, T)                                               \
-  KERNEL __launch_bounds__(PRODUCT_THREADS, 2) solver_cg_product_##suffix##_##T( \
-      const GRID_CONSTANT Layout<T> a, const Frame f, const T* p, T* q) {        \
-    product(a, f, p, q);                                                         \
+#define PRODUCT(suffix, Layout, T)                                                                 \
+  KERNEL __launch_bounds__(PRODUCT_THREADS, sizeof(T) == 4 ? 3 : 2)                                \
+      solver_cg_product_##suffix##_##T(const GRID_CONSTANT Layout<T> a, const Frame f, const T* p, \
+                                       T* q) {                                                     \
+    product(a, f, p, q);                                                                           \
   }
-#define PRODUCTS(suffix, Layout) PRODUCT(suffix, Layout, f64)
+#define PRODUCTS(suffix, Layout) PRODUCT(suffix, Layout, f64) PRODUCT(suffix, Layout, f32)
 FOR_EACH_LAYOUT(PRODUCTS)
+
+// The rest serves `src/solver/narrow.rs`, which has one column.
+
+KERNEL solver_narrow(const f64* values, f64 factor, u64 count, f32* narrow) {
+  if (thread_index() < count) narrow[thread_index()] = factor * values[thread_index()];
+}
+
+KERNEL __launch_bounds__(SWEEP_THREADS, 2)
+    solver_cg_fold(const Frame f, f64 unit, const f32* p, f32* d, f64* total) {
+  await_previous_kernel();
+  f64 alpha = f32(f.states->c[ALPHA]);
+  auto load = [&](u64 at) { return total[at] + unit * (d[at] + (alpha != 0 ? alpha * p[at] : 0)); };
+  sweep<4>(f, load, [&](u64 at, f64 sum) { total[at] = sum, d[at] = 0; });
+}
+
+// r = first - product, with rho and beta to match. With no product, this opens the round.
+KERNEL __launch_bounds__(SWEEP_THREADS, 2)
+    solver_cg_replace(const Frame f, const f64* first, const f64* product, const f32* row_scale,
+                      f32* r) {
+  await_previous_kernel();
+  struct Loaded {
+    f64 fresh;
+    f32 stale, scale;
+  };
+  auto load = [&](u64 at) {
+    return Loaded{first[at] - (product ? product[at] : 0), product ? r[at] : 0,
+                  row_scale ? row_scale[at] : 1};
+  };
+  f64 sums[2] = {};
+  sweep<4>(f, load, [&](u64 at, const Loaded& in) {
+    f64 value = r[at] = in.fresh;
+    sums[0] += in.scale * value * value, sums[1] += squared(value - in.stale);
+  });
+  if (!column_totals(f, sums)) return;
+  if (!product) return take_step(f, CG_DIRECTION, {sums[0], 0, 0});
+  State& s = *f.states;
+  s.c[ALPHA] = 0;
+  if (!s.running()) return;
+  s.c[BETA] *= sums[0] / s.rho, s.rho = sums[0];
+  if (!(sums[1] < 0.01 * s.square)) s.end(LIMIT);
+  *f.pulses = take_pulse(s);
+}

@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlencode
 
 import numpy as np
 import pytest
@@ -52,7 +53,31 @@ def test_cg_takes_scipys_iterates(session, rng, side, preconditioner):
     options = {"preconditioner": preconditioner, "max_iterations": 7, "allow_unconverged": True}
     result = solve(session, a, b, x0=x0, **options)
     assert result["status"] == "max_iterations"
-    np.testing.assert_allclose(result["x"], expected, atol=1e-10)
+    np.testing.assert_allclose(result["x"], expected, atol=1e-4 if side == 100 else 1e-10)
+
+
+@pytest.mark.parametrize("kind", ["easy", "singular", "inconsistent", "indefinite", "tight"])
+def test_single_precision_changes_no_ending(session, rng, emulated, kind):
+    """Systems of this size start in f32 on a GPU."""
+    n = 9000 if emulated else 400_000
+    ring = np.arange(n)
+    pairs = np.tile(ring, 3), np.concatenate([np.roll(ring, 1), *rng.permuted([ring] * 2, axis=1)])
+    edges = sp.coo_array((rng.uniform(0.5, 2, 3 * n), pairs), shape=(n, n))
+    edges = (edges + edges.T).tocsr()
+    shift = {"easy": 1, "tight": 0.01, "indefinite": -0.01}.get(kind, 0)
+    a = (sp.diags_array(edges.sum(axis=1) + shift) - edges).tocsr()
+    b = a @ rng.standard_normal(n) + (kind in ("inconsistent", "indefinite"))
+    session.upload_matrix("A", a)
+    options = {"method": "cg", "preconditioner": "jacobi", "allow_unconverged": True}
+    response = session.request(
+        "POST",
+        f"matrices/A/solve?{urlencode(options).lower()}&rtol={1e-14 if kind == 'tight' else 1e-8}",
+        npy(b),
+    ).ok()
+    result = json.loads(response.headers["Residuum-Result"])
+    assert result["status"] == (kind if kind.startswith("in") else "converged")
+    true = residuals(a, b, from_npy(response.body))[0]
+    assert result["relative_residual"] == pytest.approx(true, rel=0.05)
 
 
 @pytest.mark.parametrize("shape", ["dense row", "long rows", "uneven", "shuffled"])

@@ -43,7 +43,9 @@ def test_a_real_system(session, shared, emulated, name):
         result = session.post("solve", matrix="A", b="b", out="x", **options)
         return result, *residuals(a, b, session.download("x"))
 
-    result, plain, scaled = solve(allow_unconverged=name == "ex15")
+    result, plain, scaled = solve(
+        **{"allow_unconverged": True, "max_iterations": 3000} if name == "ex15" else {}
+    )
     if result["status"] == "converged":
         assert max(plain, scaled) <= 1.001e-8
     if name in DEFINITE:

@@ -2,6 +2,7 @@
 //! by a clock, so the same history of calls gives the same choices.
 
 use super::cache::Knowledge;
+use super::narrow::Narrow;
 use super::options::{Kind, Method, Options, Status};
 use super::pace::Probe;
 use super::preconditioner::{Preconditioner, has_mixed_signs, sign};
@@ -59,6 +60,13 @@ impl Costs<'_> {
         if let Some(deal) = self.deal(plan) {
             return deal.micros(self.matrix);
         }
+        let is_narrow = Narrow::suits(
+            self.call,
+            self.matrix,
+            plan.method,
+            plan.kind.is_diagonal(),
+            self.width,
+        );
         let (products, vectors, launches) = match plan.method {
             Method::Auto | Method::Cg => (1, 10, 3),
             Method::Minres => (1, 20, 7),
@@ -66,9 +74,10 @@ impl Costs<'_> {
             Method::Gmres => (1, 80, 8),
         };
         let matrices = products * (self.matrix.operator.traffic() + preconditioner.bytes);
+        let bytes =
+            matrices * (self.width + 3) / 4 + 8 * vectors * self.matrix.csr.rows * self.width;
         self.micros(Cost {
-            bytes: matrices * (self.width + 3) / 4
-                + 8 * vectors * self.matrix.csr.rows * self.width,
+            bytes: if is_narrow { bytes * 3 / 5 } else { bytes },
             launches: launches + products * preconditioner.launches,
         })
     }

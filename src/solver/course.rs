@@ -53,6 +53,7 @@ impl Course<'_> {
         let allowed = allowance.map_or(u64::MAX, |allowance| allowance.iterations);
         while self.columns.iter().any(Column::is_active) {
             let first = !matches!(self.round.start, Start::Out);
+            self.round.is_provisional = false;
             let rule = &mut self.round.rule;
             *rule = plan.rule(matrix, options);
             (rule.first, rule.warm) = (
@@ -192,7 +193,12 @@ impl Course<'_> {
             if plan.method == Method::Cg && done > 0 {
                 column.condition = Some(figures.condition.max(column.condition.unwrap_or(1.0)));
             }
-            column.absorb(options, figures, endings[at]);
+            let ending = if self.round.is_provisional {
+                Ending::Limit
+            } else {
+                endings[at]
+            };
+            column.absorb(options, figures, ending);
         }
         Ok(longest as u64)
     }

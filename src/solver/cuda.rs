@@ -4,8 +4,9 @@ use super::state::{Rule, Slot};
 use super::steps::*;
 use super::store::{Vector, pair};
 use crate::device::{Arg, ByValue, Call, Launch, Span, SpanMut};
+use crate::dtype::Real;
 use crate::error::Result;
-use crate::sparse::{Finish, MOST_BLOCKS, Matrix};
+use crate::sparse::{Finish, MOST_BLOCKS, Matrix, Operator};
 use bytemuck::{Pod, Zeroable};
 
 const SWEEP_THREADS: usize = 512;
@@ -129,7 +130,7 @@ impl Work<'_> {
         })
     }
 
-    fn pointer(&self, vector: impl Into<Option<Vector>>) -> u64 {
+    pub fn pointer(&self, vector: impl Into<Option<Vector>>) -> u64 {
         vector.into().map_or(0, |vector| self.store.address(vector))
     }
 
@@ -155,7 +156,19 @@ impl Work<'_> {
         )
     }
 
-    fn sweep(&self, kernel: &str, rest: &[&dyn Arg]) -> Result<()> {
+    /// q = A p, and then α, for one column.
+    pub fn cg_product<T: Real>(&self, operator: &Operator<T>, p: Vector, q: Vector) -> Result<()> {
+        let kernel = format!("solver_cg_product_{}_{}", operator.suffix(), T::DTYPE);
+        let (matrix, shape) = (
+            operator.argument(&self.store.scratch),
+            operator.launch(self.call, &kernel)?.0,
+        );
+        let [p, q] = [p, q].map(|vector| self.pointer(vector));
+        self.call
+            .launch(&kernel, shape.early(), &[&matrix, &self.frame(), &p, &q])
+    }
+
+    pub fn sweep(&self, kernel: &str, rest: &[&dyn Arg]) -> Result<()> {
         self.launch(kernel, Launch::new(self.blocks(), SWEEP_THREADS), rest)
     }
 }
@@ -201,13 +214,7 @@ impl Steps for Cuda {
             operator.product(call, &work.store.scratch, from, to, Finish::Store)?;
             return self.pass(work, Pass::of(&[q.term()]).dot(p).then(Step::CgStep));
         }
-        let kernel = format!("solver_cg_product_{}_f64", operator.suffix());
-        let (matrix, launch) = (
-            operator.argument(&work.store.scratch),
-            operator.launch(call, &kernel)?.0,
-        );
-        let [p, q] = [p, q].map(|vector| work.pointer(vector));
-        call.launch(&kernel, launch.early(), &[&matrix, &work.frame(), &p, &q])
+        work.cg_product(operator, p, q)
     }
 
     fn cg_residual(

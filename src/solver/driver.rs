@@ -114,6 +114,7 @@ impl<'a> Solver<'a> {
                     b,
                     start: x0.map_or(Start::Zero, Start::Given),
                     out: x.span_mut(),
+                    is_provisional: false,
                 },
                 columns: (0..count).map(|_| Column::default()).collect(),
                 history_memory: &mut history_memory,

@@ -3,6 +3,7 @@
 //! Each solves A d = r from d = 0, and keeps r current, so that all share one stopping test. The
 //! scalar steps are in `cpu/recurrences.rs` and `kernels/solver_steps.cuh`.
 
+use super::narrow::Narrow;
 use super::options::{Kind, Method};
 use super::preconditioner::{Preconditioner, unit};
 use super::state::Slot::*;
@@ -55,6 +56,8 @@ pub struct Krylov<'a> {
     pub method: Method,
     pub preconditioner: &'a Preconditioner,
     pub workspace: &'a mut Option<amg::Workspace>,
+    /// Stands in for CG's own steps.
+    pub narrow: Option<&'a Narrow>,
 }
 
 impl Krylov<'_> {
@@ -83,15 +86,21 @@ impl Krylov<'_> {
     /// Brings d up to date, but for α times the vector that is returned.
     pub fn finish(&mut self) -> Result<Option<Vector>> {
         match self.method {
-            Method::Auto | Method::Cg => steps(self.work.call)
-                .estimate_condition(&mut self.work)
-                .map(|()| Some(P)),
+            Method::Auto | Method::Cg => {
+                steps(self.work.call).estimate_condition(&mut self.work)?;
+                self.narrow.map_or(Ok(Some(P)), |narrow| {
+                    narrow.fold(&mut self.work).map(|()| None)
+                })
+            }
             Method::Gmres => self.settle_gmres().map(|()| None),
             Method::Minres | Method::Bicgstab => Ok(None),
         }
     }
 
     fn begin_cg(&mut self) -> Result<()> {
+        if let Some(narrow) = self.narrow {
+            return narrow.begin(&mut self.work);
+        }
         self.zero(&[P])?;
         match (self.preconditioner.scaling(), self.preconditioner) {
             (Some(scaling), _) => {
@@ -110,6 +119,9 @@ impl Krylov<'_> {
 
     /// A diagonal preconditioner is applied on the fly, so z is never stored.
     fn cg(&mut self) -> Result<()> {
+        if let Some(narrow) = self.narrow {
+            return narrow.iterate(&mut self.work);
+        }
         let (steps, scaling) = (steps(self.work.call), self.preconditioner.scaling());
         let (z, copy) = match self.preconditioner {
             Preconditioner::None(_) | Preconditioner::Jacobi(_) => (R, None),
@@ -250,11 +262,18 @@ impl Krylov<'_> {
                 })
             }
             Preconditioner::Single(_, inner) => {
-                self.pass(Pass::of(&[v.term()]).to(NARROW_R))?;
+                // MINRES's vectors, but for the first, have the size of √‖A‖.
+                let unit = unit(self.work.matrix);
+                let before = if step == Step::MinresRotate {
+                    unit.sqrt()
+                } else {
+                    1.0
+                };
+                self.pass(Pass::of(&[v.term().by(before)]).to(NARROW_R))?;
                 self.apply_single(inner)?;
                 self.pass(
                     Pass {
-                        terms: &[NARROW_Z.term().by(unit(self.work.matrix))],
+                        terms: &[NARROW_Z.term().by(unit / before)],
                         ..finish
                     }
                     .to(z),

@@ -6,6 +6,7 @@
 //!
 //! - `driver` follows the plans of `choice`, `course` runs their rounds, and `column` judges each.
 //! - `stepwise` runs a round from the passes of `krylov`, and `whole` runs one in a single kernel.
+//!   `narrow` gives CG single precision where that is faster.
 //! - `steps` declares those passes, and `cpu` and `cuda` supply them.
 //! - `cache` is what a matrix keeps between solves, and `prepare` fills it.
 
@@ -17,6 +18,7 @@ mod cpu;
 mod cuda;
 mod driver;
 mod krylov;
+mod narrow;
 mod options;
 mod pace;
 mod preconditioner;

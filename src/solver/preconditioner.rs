@@ -44,12 +44,14 @@ pub fn unit(matrix: &Matrix) -> f64 {
 }
 
 /// Only a definite matrix's diagonal can be trusted where it is small.
-fn inversion(facts: &Facts) -> Inversion {
+fn inversion(matrix: &Matrix) -> Inversion {
+    let facts = &matrix.facts;
+    let one_signed = facts.positive_diagonals.max(facts.negative_diagonals) == matrix.csr.rows;
     let keeps_sign = facts.asymmetry.is_some();
     let least_share = match () {
         _ if keeps_sign => 1e-3,
-        _ if has_mixed_signs(facts) => 1.0,
-        _ => 0.0,
+        _ if one_signed => 0.0,
+        _ => 1.0,
     };
     Inversion {
         least_share,
@@ -73,12 +75,7 @@ impl Preconditioner {
             Kind::None => Ok(Self::none(matrix)),
             Kind::Auto | Kind::Jacobi => {
                 let mut inverse = call.alloc(matrix.csr.rows)?;
-                steps(call).invert_diagonal(
-                    call,
-                    matrix,
-                    inversion(&matrix.facts),
-                    inverse.span_mut(),
-                )?;
+                steps(call).invert_diagonal(call, matrix, inversion(matrix), inverse.span_mut())?;
                 Ok(Self::Jacobi(inverse))
             }
             Kind::BlockJacobi => Self::block_jacobi(call, matrix),
@@ -109,7 +106,7 @@ impl Preconditioner {
             columns: columns.span_mut(),
             values: values.span_mut(),
         };
-        let inversion = inversion(facts);
+        let inversion = inversion(matrix);
         let sign = if inversion.keeps_sign {
             1.0
         } else {

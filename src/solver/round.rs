@@ -28,6 +28,8 @@ pub struct Round<'a> {
     pub b: Span<'a, f64>,
     pub start: Start<'a>,
     pub out: SpanMut<'a, f64>,
+    /// The engine sets this if it worked in single precision, so that its ending proves nothing.
+    pub is_provisional: bool,
 }
 
 impl Round<'_> {

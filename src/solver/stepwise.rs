@@ -1,7 +1,8 @@
 //! Runs a round as a series of fused steps, for any method, preconditioner, size and device.
 
 use super::krylov::{self, D, Krylov, P, Q, R, START};
-use super::options::Method;
+use super::narrow::Narrow;
+use super::options::{Kind, Method};
 use super::pace::Pace;
 use super::preconditioner::Preconditioner;
 use super::round::{Engine, Round};
@@ -22,11 +23,12 @@ pub struct Stepwise {
     preconditioner: Arc<Preconditioner>,
     store: Store,
     workspace: Option<amg::Workspace>,
-    graph: Replay,
+    narrow: Option<Narrow>,
+    /// Of the iterations in f64, and of the narrow ones.
+    graphs: [Replay; 2],
     until_graph: u64,
     /// A guess at a round's iterations: the last one's, if there was one.
     expected: u64,
-    bytes: usize,
 }
 
 impl Stepwise {
@@ -38,13 +40,14 @@ impl Stepwise {
         width: usize,
         history: usize,
     ) -> Result<Self> {
-        let shape = krylov::shape(
-            method,
-            preconditioner.kind(),
-            matrix.csr.rows,
-            width,
-            history,
-        );
+        let kind = preconditioner.kind();
+        let mut shape = krylov::shape(method, kind, matrix.csr.rows, width, history);
+        let narrow = Narrow::suits(call, matrix, method, kind.is_diagonal(), width)
+            .then(|| Narrow::new(call, matrix, &preconditioner))
+            .transpose()?;
+        if narrow.is_some() {
+            shape.singles = Narrow::SINGLES;
+        }
         let store = Store::new(call, shape)?;
         let workspace = match &*preconditioner {
             Preconditioner::Single(_, inner) => Some(inner.workspace(call, width)?),
@@ -52,16 +55,13 @@ impl Stepwise {
         };
         Ok(Self {
             method,
-            expected: if preconditioner.kind() == super::Kind::Amg {
-                6
-            } else {
-                32
-            },
+            expected: if kind == Kind::Amg { 6 } else { 32 },
             preconditioner,
-            bytes: store.bytes(),
+
             store,
             workspace,
-            graph: Replay::default(),
+            narrow,
+            graphs: Default::default(),
             until_graph: ITERATIONS_BEFORE_GRAPH,
         })
     }
@@ -79,7 +79,7 @@ impl Stepwise {
     }
 
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.store.bytes() + self.narrow.as_ref().map_or(0, Narrow::bytes)
     }
 
     /// The iterations in a graph. A costly one is best replayed alone, so that none is wasted.
@@ -102,7 +102,14 @@ impl Engine for Stepwise {
         pace: &mut Pace,
     ) -> Result<Vec<Figures>> {
         let (steps, period) = (steps(call), self.period().filter(|_| call.gpu().is_some()));
-        let store = &mut self.store;
+        let narrow = self.narrow.as_ref().filter(|_| round.rule.first != 0);
+        let (store, graph) = (
+            &mut self.store,
+            &mut self.graphs[usize::from(narrow.is_some())],
+        );
+        if narrow.is_some() && !std::mem::replace(&mut round.is_provisional, true) {
+            round.rule.flat *= Narrow::COARSER;
+        }
         let mut krylov = Krylov {
             work: Work {
                 call,
@@ -112,18 +119,20 @@ impl Engine for Stepwise {
             method: self.method,
             preconditioner: &self.preconditioner,
             workspace: &mut self.workspace,
+            narrow,
         };
         open(&mut krylov, round)?;
         let (mut index, mut wanted) = (0, Some(self.expected));
         while let Some(slice) = wanted.map(|wanted| pace.begin(wanted)) {
             let end = index + slice;
             while index < end && !steps.has_ended(&krylov.work) {
+                narrow.map_or(Ok(()), |narrow| narrow.before(&mut krylov.work, index))?;
                 let fits = |period: &u64| index.is_multiple_of(*period) && index + period <= end;
                 let replayed = period.filter(fits).filter(|_| self.until_graph == 0);
                 match replayed {
-                    Some(count) => call.replay(&mut self.graph, || {
-                        (0..count).try_for_each(|k| krylov.iterate(k))
-                    })?,
+                    Some(count) => {
+                        call.replay(graph, || (0..count).try_for_each(|k| krylov.iterate(k)))?
+                    }
                     None => krylov.iterate(index)?,
                 }
                 index += replayed.unwrap_or(1);
