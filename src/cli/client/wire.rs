@@ -40,8 +40,6 @@ pub struct Wire {
 
 impl Wire {
     pub fn new(url: &str, key: Option<String>) -> Self {
-        // It fails only if an earlier `Wire` has installed it.
-        _ = rustls::crypto::ring::default_provider().install_default();
         let config = Agent::config_builder()
             .proxy(None)
             .max_redirects(0)
