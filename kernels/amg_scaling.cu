@@ -98,8 +98,10 @@ struct Profile {
 
 struct Drift {
   u64 shape_sum, excess_rise_sum, excess_fall_sum;
-  u32 rise, fall;
+  u32 rise, fall, anchor_fall, padding;
 };
+
+constexpr f32 ANCHOR_EXCESS = -4;
 
 // A hub shows only its size.
 KERNEL amg_profile(CsrView<f64> a, u32 lanes_log2, u32 longest_plain, const f64* diagonal,
@@ -132,12 +134,19 @@ KERNEL amg_drift(const Profile* from, const Profile* to, u64 rows, Drift* drift)
     own.excess_fall_sum += units(from[i].excess - to[i].excess);
     own.rise = max(own.rise, offset(to[i].size - from[i].size));
     own.fall = max(own.fall, offset(from[i].size - to[i].size));
+    if (from[i].excess > ANCHOR_EXCESS)
+      own.anchor_fall = max(own.anchor_fall, units(from[i].excess - to[i].excess));
   }
-  own = {block_sum(own.shape_sum), block_sum(own.excess_rise_sum), block_sum(own.excess_fall_sum),
-         warp_max(own.rise), warp_max(own.fall)};
+  own = {block_sum(own.shape_sum),
+         block_sum(own.excess_rise_sum),
+         block_sum(own.excess_fall_sum),
+         warp_max(own.rise),
+         warp_max(own.fall),
+         warp_max(own.anchor_fall)};
   if (lane_index() != 0) return;
   raise_to(&drift->rise, own.rise);
   raise_to(&drift->fall, own.fall);
+  raise_to(&drift->anchor_fall, own.anchor_fall);
   if (threadIdx.x != 0) return;
   atomicAdd(&drift->shape_sum, own.shape_sum);
   atomicAdd(&drift->excess_rise_sum, own.excess_rise_sum);

@@ -2,7 +2,9 @@
 
 use super::rows::Rows;
 use super::{CHUNK, Cpu, for_each_row_mut, tabulate};
-use crate::amg::drift::{DRIFT_LIMIT, DRIFT_UNITS, Drift, NEGLIGIBLE_EXCESS, Profile};
+use crate::amg::drift::{
+    ANCHOR_EXCESS, DRIFT_LIMIT, DRIFT_UNITS, Drift, NEGLIGIBLE_EXCESS, Profile,
+};
 use crate::amg::source::Source;
 use crate::amg::steps::{
     DiagonalRange, GREATEST_ENTRY, Mass, NULL_PIVOT, Scaling, Survey, TIGHT, Weights, mix,
@@ -124,6 +126,9 @@ impl Scaling for Cpu {
             drift.excess_fall_sum += units(from.excess - to.excess);
             drift.rise = drift.rise.max(offset(to.size - from.size));
             drift.fall = drift.fall.max(offset(from.size - to.size));
+            if from.excess > ANCHOR_EXCESS {
+                drift.anchor_fall = drift.anchor_fall.max(units(from.excess - to.excess) as u32);
+            }
         }
         Ok(drift)
     }
