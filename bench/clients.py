@@ -74,7 +74,9 @@ def small_calls(bench: Bench, session: residuum.Session) -> None:
         peer_work = functools.partial(bare, "POST", f"{base}/{route}", body)
         seconds, peer = in_turn([work, peer_work], 20 if bench.quick else 500)
         note = f"{(seconds - peer) * 1e6:.0f} µs more, of 100 allowed"
-        bench.add("small call", case, "Python SDK", seconds, peer=BARE, peer_seconds=peer, note=note)
+        bench.add(
+            "small call", case, "Python SDK", seconds, peer=BARE, peer_seconds=peer, note=note
+        )
 
 
 def transfers(bench: Bench, session: residuum.Session) -> None:

@@ -43,7 +43,7 @@ def residuum(words, status=0):
 
 
 def write_system(n, diagonal=2.5):
-    A = scipy.sparse.diags_array([-1, diagonal, -1], offsets=[-1, 0, 1], shape=(n, n))
+    A = scipy.sparse.diags_array([-1.0, diagonal, -1], offsets=[-1, 0, 1], shape=(n, n))
     x = np.random.default_rng(1).normal(size=(n, 2))
     scipy.io.mmwrite("A.mtx", A)
     np.save("b.npy", A @ x)
@@ -168,7 +168,10 @@ def test_the_commands_own_server_lets_nobody_else_in():
         rows = map(str.split, Path("/proc/net/tcp").read_text().splitlines())
         (address,) = (row[1] for row in rows if row[3] == "0A" and row[9] in sockets)
         assert address.startswith("0100007F:")
-        assert Client(f"http://127.0.0.1:{int(address[9:], 16)}").request("GET", "v1/info").status == 401
+        assert (
+            Client(f"http://127.0.0.1:{int(address[9:], 16)}").request("GET", "v1/info").status
+            == 401
+        )
         b.write(npy(np.ones(5)))
     assert command.returncode == 0
 

@@ -84,7 +84,11 @@ class Reader:
             self.serve(block)
         else:
             assert block.language in INTERPRETERS, f"{block.place}: nothing runs this language"
-            used = re.findall(r"\b(?:curl|jq|gfortran)\b", block.text) if block.language == "sh" else []
+            used = (
+                re.findall(r"\b(?:curl|jq|gfortran)\b", block.text)
+                if block.language == "sh"
+                else []
+            )
             if absent := [name for name in used if not shutil.which(name)]:
                 need(*absent)
             self.run(block)
@@ -94,7 +98,9 @@ class Reader:
             compile(block.text, block.place, "exec")
             return
         assert subprocess.run(["bash", "-n"], input=block.text, text=True).returncode == 0
-        paths = re.findall(r"(?<![\w/.-])(?:scripts|deploy|sdk|tests|examples)/[\w./-]*", block.text)
+        paths = re.findall(
+            r"(?<![\w/.-])(?:scripts|deploy|sdk|tests|examples)/[\w./-]*", block.text
+        )
         if (ROOT / "scripts").exists():
             assert [path for path in paths if not (ROOT / path).exists()] == [], block.place
 

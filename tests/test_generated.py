@@ -17,7 +17,17 @@ from harness import ROOT
 SPEC = ROOT / "openapi/openapi.json"
 FLOWS = ROOT / "tests/generated"
 KEY = "a-key-for-tests"
-JAKARTA = "/usr/share/java/jakarta-annotation-api.jar"
+JARS = [
+    f"/usr/share/java/{name}.jar"
+    for name in [
+        "jakarta-annotation-api",
+        "httpclient5",
+        "httpcore5",
+        "httpcore5-h2",
+        "slf4j-api",
+        "slf4j-nop",
+    ]
+]
 
 
 @pytest.fixture(autouse=True)
@@ -43,7 +53,9 @@ def run(*command, **options):
 def assert_all_operations_in(text):
     paths = json.loads(SPEC.read_text())["paths"].values()
     ids = {operation["operationId"] for path in paths for operation in path.values()}
-    assert {name.replace("_", "") for name in ids} <= {name.lower().replace("_", "") for name in text}
+    assert {name.replace("_", "") for name in ids} <= {
+        name.lower().replace("_", "") for name in text
+    }
 
 
 def quick_start(package, server):
@@ -105,16 +117,16 @@ def test_the_npm_tarball(server, keyed, tmp_path):
 
 def test_openapi_generator_for_java(keyed, tmp_path):
     need("java", "javac")
-    if not os.path.exists(JAKARTA) and not os.environ.get("CI"):
-        pytest.skip(f"needs {JAKARTA}")
+    if not all(map(os.path.exists, JARS)) and not os.environ.get("CI"):
+        pytest.skip(f"needs {JARS}")
     jar = importlib.resources.files("openapi_generator_cli") / "openapi-generator.jar"
     java = ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
     settings = ROOT / "sdk/java/openapi-generator.yaml"
     run(*java, "-jar", jar, "generate", "-i", SPEC, "-c", settings, "-o", "client")
     apis = "".join(path.read_text() for path in tmp_path.glob("client/src/main/**/*Api.java"))
-    assert_all_operations_in(re.findall(r" (\w+)WithHttpInfo\(", apis))
+    assert_all_operations_in(re.findall(r"public \S+ (\w+)\(", apis))
     # The generator's own jar has the Jackson that its clients need.
-    libraries = f"{jar}:{JAKARTA}:classes"
+    libraries = ":".join(["classes", *JARS, str(jar)])
     sources = [*tmp_path.glob("client/src/main/**/*.java"), FLOWS / "Flow.java"]
     run("javac", *(f"-J{flag}" for flag in java[1:]), "-cp", libraries, "-d", "classes", *sources)
     run(*java, "-ea", f"-Djava.io.tmpdir={tmp_path}", "-cp", libraries, "Flow", keyed.url, KEY)

@@ -198,7 +198,8 @@ def test_solve_takes_and_gives_arrays_or_handles(s, rng, n, capsys):
     for options in [{}, {"x0": np.ones(n)}, {"history": True}, {"progress": True}]:
         result = A.solve(b, rtol=1e-12, **options)
         assert result.status == "converged" and result.stats == s.last_stats
-        assert moved(result.stats) == 8 * n * (2 + ("x0" in options))
+        values = n * (2 + ("x0" in options)) + result.iterations * ("history" in options)
+        assert moved(result.stats) == 8 * values
         assert_allclose(result.x, x, atol=1e-10)
     assert "job" in capsys.readouterr().err
 

@@ -40,7 +40,10 @@ def try_example(server, session, name):
     method, path, operation = OPERATIONS[name]
     values = {p["name"]: p["example"] for p in operation["parameters"] if "example" in p}
     response = server.request(method, path.format(id=session.id, **values), example_body(operation))
-    assert response.headers["Content-Type"] in operation["responses"][str(response.ok().status)]["content"]
+    assert (
+        response.headers["Content-Type"]
+        in operation["responses"][str(response.ok().status)]["content"]
+    )
 
 
 @pytest.fixture(scope="module")

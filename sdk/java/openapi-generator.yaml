@@ -1,6 +1,7 @@
 # Settings for openapi-generator's Java client.
 generatorName: java
-library: native
+# The library `native` would send a file's name in place of its bytes.
+library: apache-httpclient
 apiPackage: residuum.api
 modelPackage: residuum.model
 invokerPackage: residuum
@@ -9,4 +10,6 @@ additionalProperties:
   # Otherwise a list that was never set is sent as [], which the server takes at its word.
   containerDefaultToNull: true
   openApiNullable: false
+  supportUrlQuery: false
   useJakartaEe: true
+  useOneOfInterfaces: true

@@ -28,8 +28,8 @@ public class Flow {
 
   public static void main(String[] arguments) throws Exception {
     var client = new ApiClient();
-    client.updateBaseUri(arguments[0]);
-    client.setRequestInterceptor(request -> request.header("Authorization", "Bearer " + arguments[1]));
+    client.setBasePath(arguments[0]);
+    client.setBearerToken(arguments[1]);
     var sessions = new SessionsApi(client);
     var arrays = new ArraysApi(client);
     var solving = new SolvingApi(client);
@@ -54,7 +54,7 @@ public class Flow {
     splines.fit(id, new FitRequest().values(cubes).axes(axes).degree(List.of(1)).out("s"));
     check(splines.evaluateFile(id, "s", x, null, Outside.CLAMP, null, null), 8, 27);
 
-    var dot = new Step(new DotStep().op(DotStep.OpEnum.DOT).x("b").y("b"));
+    var dot = new DotStep().op(DotStep.OpEnum.DOT).x("b").y("b");
     var run = new RunsApi(client).run(id, new RunRequest().addStepsItem(dot));
     assert run.getResults().get(0).getValues().equals(17.0);
     try {

@@ -21,7 +21,9 @@ def npy(values):
 
 
 def check(actual, expected):
-    np.testing.assert_allclose(np.load(actual.payload) if isinstance(actual, File) else actual, expected)
+    np.testing.assert_allclose(
+        np.load(actual.payload) if isinstance(actual, File) else actual, expected
+    )
 
 
 client = AuthenticatedClient(*sys.argv[1:], raise_on_unexpected_status=True)

@@ -103,6 +103,30 @@ Order: TypeAlias = Literal["C", "F"]
 Outside: TypeAlias = Literal["error", "nan", "clamp", "extrapolate"]
 
 
+Preconditioner: TypeAlias = Literal[
+    "auto", "none", "jacobi", "block-jacobi", "fsai", "amg"
+]
+
+
+@dataclass(kw_only=True)
+class PrepareRequest:
+    """Sets a matrix up for many solves."""
+
+    matrix: Name
+    preconditioner: Preconditioner | None = None
+    """`auto`, the default, tries them and takes the one that solves with the least work."""
+
+
+@dataclass(kw_only=True)
+class PrepareStep:
+    """Sets a matrix up for many solves."""
+
+    matrix: Name
+    op: Literal["prepare"]
+    preconditioner: Preconditioner | None = None
+    """`auto`, the default, tries them and takes the one that solves with the least work."""
+
+
 @dataclass(kw_only=True)
 class Progress:
     """Where a job has got to."""
@@ -130,8 +154,87 @@ class SessionRequest:
 
 
 @dataclass(kw_only=True)
-class Degree:
-    pass
+class SmoothRequest:
+    """
+    The spline s that minimises the sum of `weights` times (s(`points`) − `values`)², plus
+    `smoothing` times the integral of its squared second derivatives.
+    """
+
+    axes: list[Operand]
+    """On each axis, where the spline's pieces meet. The ends must enclose the points."""
+
+    out: Name
+    """The spline's name."""
+
+    points: Operand
+    """Shape (m, d), or (m) for one axis."""
+
+    values: Operand
+    """Shape (m), and then any component axes."""
+
+    degree: Any | None = None
+    """One value for all axes, or a list with one for each. Each is `integer`."""
+
+    rtol: float | None = None
+    """
+    The relative residual at which CG stops. By default 1e-12, or as near as rounding allows
+    if that is within 1e-6.
+    """
+
+    smoothing: float | None = None
+    """0 by default. More than that needs degree 2 or 3."""
+
+    weights: Operand | None = None
+    """Shape (m), and not negative. 1 by default."""
+
+
+@dataclass(kw_only=True)
+class SmoothStep:
+    """
+    The spline s that minimises the sum of `weights` times (s(`points`) − `values`)², plus
+    `smoothing` times the integral of its squared second derivatives.
+    """
+
+    axes: list[Operand]
+    """On each axis, where the spline's pieces meet. The ends must enclose the points."""
+
+    op: Literal["smooth"]
+    out: Name
+    """The spline's name."""
+
+    points: Operand
+    """Shape (m, d), or (m) for one axis."""
+
+    values: Operand
+    """Shape (m), and then any component axes."""
+
+    degree: Any | None = None
+    """One value for all axes, or a list with one for each. Each is `integer`."""
+
+    rtol: float | None = None
+    """
+    The relative residual at which CG stops. By default 1e-12, or as near as rounding allows
+    if that is within 1e-6.
+    """
+
+    smoothing: float | None = None
+    """0 by default. More than that needs degree 2 or 3."""
+
+    weights: Operand | None = None
+    """Shape (m), and not negative. 1 by default."""
+
+
+SolveMethod: TypeAlias = Literal["auto", "cg", "minres", "bicgstab", "gmres"]
+
+
+SolveStatus: TypeAlias = Literal[
+    "converged",
+    "max_iterations",
+    "stagnated",
+    "breakdown",
+    "indefinite",
+    "inconsistent",
+]
 
 
 @dataclass(kw_only=True)
@@ -141,12 +244,21 @@ class SplineRequest:
     coefficients: Operand
     """On each axis as many as the knots, less the degree, less 1. Then any component axes."""
 
-    degree: Degree
+    degree: Any
+    """One value for all axes, or a list with one for each. Each is `integer`."""
+
     knots: list[Operand]
     """The knots of each axis, which never fall, and may repeat."""
 
-    periodic: bool | list[bool] | None = None
-    """One value for all axes, or a list with one for each."""
+    periodic: Any | None = None
+    """One value for all axes, or a list with one for each. Each is `boolean`."""
+
+
+StoppingRule: TypeAlias = Literal["strict", "residual"]
+"""
+`residual` asks for ‖b − Ax‖ ≤ max(rtol ‖b‖, atol). `strict` also asks for that with each row
+divided by its largest entry, and for a given `x0` to be improved on.
+"""
 
 
 @dataclass(kw_only=True)
@@ -235,37 +347,6 @@ WasteKind: TypeAlias = Literal["repeated_inline", "round_trip"]
 The same bytes sent inline more than once (`repeated_inline`), or downloaded and then sent back
 unchanged (`round_trip`).
 """
-
-
-SolveMethod: TypeAlias = Literal["auto", "cg", "minres", "bicgstab", "gmres"]
-
-
-Preconditioner: TypeAlias = Literal[
-    "auto", "none", "jacobi", "block-jacobi", "fsai", "amg"
-]
-
-
-StoppingRule: TypeAlias = Literal["strict", "residual"]
-
-
-SolveStatus: TypeAlias = Literal[
-    "converged",
-    "max_iterations",
-    "stagnated",
-    "breakdown",
-    "indefinite",
-    "inconsistent",
-]
-
-
-@dataclass(kw_only=True)
-class SolveColumn:
-    status: SolveStatus
-    iterations: int
-    relative_residual: float
-    scaled_residual: float
-    condition_estimate: float | None = None
-    history: list[float] | None = None
 
 
 @dataclass(kw_only=True)
@@ -430,18 +511,14 @@ class FitRequest:
     values: Operand
     """One axis for each of `axes`, then any component axes."""
 
-    boundary: (
-        Literal["not-a-knot", "natural", "clamped", "periodic", "mirror"]
-        | list[Literal["not-a-knot", "natural", "clamped", "periodic", "mirror"]]
-        | None
-    ) = None
-    """One value for all axes, or a list with one for each."""
+    boundary: Any | None = None
+    """One value for all axes, or a list with one for each. Each is `not-a-knot` or `natural` or `clamped` or `periodic` or `mirror`."""
 
-    degree: int | list[int] | None = None
-    """One value for all axes, or a list with one for each."""
+    degree: Any | None = None
+    """One value for all axes, or a list with one for each. Each is `integer`."""
 
-    period: float | list[float] | None = None
-    """One value for all axes, or a list with one for each."""
+    period: Any | None = None
+    """One value for all axes, or a list with one for each. Each is `number`."""
 
 
 @dataclass(kw_only=True)
@@ -458,18 +535,14 @@ class FitStep:
     values: Operand
     """One axis for each of `axes`, then any component axes."""
 
-    boundary: (
-        Literal["not-a-knot", "natural", "clamped", "periodic", "mirror"]
-        | list[Literal["not-a-knot", "natural", "clamped", "periodic", "mirror"]]
-        | None
-    ) = None
-    """One value for all axes, or a list with one for each."""
+    boundary: Any | None = None
+    """One value for all axes, or a list with one for each. Each is `not-a-knot` or `natural` or `clamped` or `periodic` or `mirror`."""
 
-    degree: int | list[int] | None = None
-    """One value for all axes, or a list with one for each."""
+    degree: Any | None = None
+    """One value for all axes, or a list with one for each. Each is `integer`."""
 
-    period: float | list[float] | None = None
-    """One value for all axes, or a list with one for each."""
+    period: Any | None = None
+    """One value for all axes, or a list with one for each. Each is `number`."""
 
 
 @dataclass(kw_only=True)
@@ -519,12 +592,8 @@ class InterpolateRequest:
     values: Operand
     """One axis for each of `axes`, then any component axes."""
 
-    boundary: (
-        Literal["not-a-knot", "natural", "clamped", "periodic", "mirror"]
-        | list[Literal["not-a-knot", "natural", "clamped", "periodic", "mirror"]]
-        | None
-    ) = None
-    """One value for all axes, or a list with one for each."""
+    boundary: Any | None = None
+    """One value for all axes, or a list with one for each. Each is `not-a-knot` or `natural` or `clamped` or `periodic` or `mirror`."""
 
     coordinates: list[Operand] | None = None
     """An operand for each axis, all of one shape."""
@@ -544,8 +613,8 @@ class InterpolateRequest:
     outside: Outside | None = None
     """`error` by default."""
 
-    period: float | list[float] | None = None
-    """One value for all axes, or a list with one for each."""
+    period: Any | None = None
+    """One value for all axes, or a list with one for each. Each is `number`."""
 
     points: Operand | None = None
     """Shape (m, d), or (m) for one axis. Give this, `coordinates` or `grid`."""
@@ -562,12 +631,8 @@ class InterpolateStep:
     values: Operand
     """One axis for each of `axes`, then any component axes."""
 
-    boundary: (
-        Literal["not-a-knot", "natural", "clamped", "periodic", "mirror"]
-        | list[Literal["not-a-knot", "natural", "clamped", "periodic", "mirror"]]
-        | None
-    ) = None
-    """One value for all axes, or a list with one for each."""
+    boundary: Any | None = None
+    """One value for all axes, or a list with one for each. Each is `not-a-knot` or `natural` or `clamped` or `periodic` or `mirror`."""
 
     coordinates: list[Operand] | None = None
     """An operand for each axis, all of one shape."""
@@ -587,8 +652,8 @@ class InterpolateStep:
     outside: Outside | None = None
     """`error` by default."""
 
-    period: float | list[float] | None = None
-    """One value for all axes, or a list with one for each."""
+    period: Any | None = None
+    """One value for all axes, or a list with one for each. Each is `number`."""
 
     points: Operand | None = None
     """Shape (m, d), or (m) for one axis. Give this, `coordinates` or `grid`."""
@@ -654,6 +719,106 @@ class MatvecStep:
     """Keeps the result on the device under this name, which may be that of `x`."""
 
 
+@dataclass(kw_only=True)
+class SolveColumn:
+    """The figures of one right-hand side."""
+
+    iterations: int
+    """The iterations that led to x."""
+
+    relative_residual: float
+    """‖b − Ax‖ / ‖b‖, recomputed from x."""
+
+    scaled_residual: float
+    """The same, with each row divided by its largest entry."""
+
+    status: SolveStatus
+    condition_estimate: float | None = None
+    """CG's estimate, from below, of the preconditioned matrix's condition number."""
+
+    history: list[float] | None = None
+    """The method's own relative residual at the start and after each iteration."""
+
+
+@dataclass(kw_only=True)
+class SolveRequest:
+    """A x = b, for one right-hand side or several."""
+
+    b: Operand
+    """One number for each row, or shape (rows, k) for k systems."""
+
+    matrix: Name
+    allow_unconverged: bool | None = None
+    """Returns the last good iterate in place of the error `not_converged`."""
+
+    atol: float | None = None
+    """A residual that is small enough whatever b is. 0 by default."""
+
+    history: bool | None = None
+    """Returns the relative residual at each iteration."""
+
+    max_iterations: int | None = None
+    """100,000 by default."""
+
+    method: SolveMethod | None = None
+    """`auto` by default."""
+
+    out: Name | None = None
+    """Keeps x on the device under this name, which may be that of `b` or `x0`."""
+
+    preconditioner: Preconditioner | None = None
+    """`auto` by default: what `prepare` chose, or else Jacobi until multigrid pays."""
+
+    rtol: float | None = None
+    """The residual to reach, relative to b. 1e-8 by default."""
+
+    stop: StoppingRule | None = None
+    """`strict` by default."""
+
+    x0: Operand | None = None
+    """A first guess, of the shape of `b`."""
+
+
+@dataclass(kw_only=True)
+class SolveStep:
+    """A x = b, for one right-hand side or several."""
+
+    b: Operand
+    """One number for each row, or shape (rows, k) for k systems."""
+
+    matrix: Name
+    op: Literal["solve"]
+    allow_unconverged: bool | None = None
+    """Returns the last good iterate in place of the error `not_converged`."""
+
+    atol: float | None = None
+    """A residual that is small enough whatever b is. 0 by default."""
+
+    history: bool | None = None
+    """Returns the relative residual at each iteration."""
+
+    max_iterations: int | None = None
+    """100,000 by default."""
+
+    method: SolveMethod | None = None
+    """`auto` by default."""
+
+    out: Name | None = None
+    """Keeps x on the device under this name, which may be that of `b` or `x0`."""
+
+    preconditioner: Preconditioner | None = None
+    """`auto` by default: what `prepare` chose, or else Jacobi until multigrid pays."""
+
+    rtol: float | None = None
+    """The residual to reach, relative to b. 1e-8 by default."""
+
+    stop: StoppingRule | None = None
+    """`strict` by default."""
+
+    x0: Operand | None = None
+    """A first guess, of the shape of `b`."""
+
+
 Step: TypeAlias = (
     CombineStep
     | DotStep
@@ -662,6 +827,9 @@ Step: TypeAlias = (
     | IntegrateStep
     | InterpolateStep
     | MatvecStep
+    | PrepareStep
+    | SmoothStep
+    | SolveStep
     | UpdateValuesStep
 )
 
@@ -670,23 +838,43 @@ Step: TypeAlias = (
 class StepResult:
     """What the step's operation answers, without `stats`."""
 
+    columns: list[SolveColumn] | None = None
+    """Each column's figures, if `b` has two axes."""
+
+    condition_estimate: float | None = None
+    """CG's estimate, from below, of the preconditioned matrix's condition number."""
+
     entry: Entry | None = None
+    history: list[float] | None = None
+    """
+    For one right-hand side, the method's own relative residual at the start and after each
+    iteration.
+    """
+
+    iterations: int | None = None
+    """The iterations that led to x."""
+
+    method: SolveMethod | None = None
+    """The method that ran last."""
+
     points_outside: int | None = None
     """How many points were outside the domain. One with a NaN coordinate is not counted."""
 
+    preconditioner: Preconditioner | None = None
+    """The preconditioner that ran last."""
+
+    relative_residual: float | None = None
+    """‖b − Ax‖ / ‖b‖, recomputed from x."""
+
+    scaled_residual: float | None = None
+    """The same, with each row divided by its largest entry."""
+
+    status: SolveStatus | None = None
     values: Values | None = None
     """The result, unless it stayed on the device under `out`."""
 
-    status: SolveStatus | None = None
-    iterations: int | None = None
-    relative_residual: float | None = None
-    scaled_residual: float | None = None
-    condition_estimate: float | None = None
-    history: list[float] | None = None
-    method: SolveMethod | None = None
-    preconditioner: Preconditioner | None = None
-    columns: list[SolveColumn] | None = None
     x: Values | None = None
+    """The solution, unless it stayed on the device under `out`."""
 
 
 @dataclass(kw_only=True)
@@ -758,21 +946,6 @@ class ValuesResponse:
     stats: Stats
     values: Values | None = None
     """The result, unless it stayed on the device under `out`."""
-
-
-@dataclass(kw_only=True)
-class SolveResponse:
-    status: SolveStatus
-    iterations: int
-    relative_residual: float
-    scaled_residual: float
-    method: SolveMethod
-    preconditioner: Preconditioner
-    stats: Stats
-    condition_estimate: float | None = None
-    history: list[float] | None = None
-    columns: list[SolveColumn] | None = None
-    x: Values | None = None
 
 
 @dataclass(kw_only=True)
@@ -849,6 +1022,16 @@ class NewSessionResponse:
 
 
 @dataclass(kw_only=True)
+class PrepareResponse:
+    """What `auto` will now use."""
+
+    entry: Entry
+    method: SolveMethod
+    preconditioner: Preconditioner
+    stats: Stats
+
+
+@dataclass(kw_only=True)
 class Problem:
     """An error. Some codes add fields, such as `missing`, `line`, `step`, `reason` and `result`."""
 
@@ -899,6 +1082,55 @@ class SessionResponse:
 
     stats: Stats
     totals: Totals
+
+
+@dataclass(kw_only=True)
+class SmoothResponse:
+    entry: Entry
+    iterations: int
+    """Those of CG, for the component that took the most."""
+
+    relative_residual: float
+    """That of the normal equations, for the worst component."""
+
+    stats: Stats
+
+
+@dataclass(kw_only=True)
+class SolveResponse:
+    """With several right-hand sides, each figure is the worst of the columns'."""
+
+    iterations: int
+    """The iterations that led to x."""
+
+    method: SolveMethod
+    """The method that ran last."""
+
+    preconditioner: Preconditioner
+    """The preconditioner that ran last."""
+
+    relative_residual: float
+    """‖b − Ax‖ / ‖b‖, recomputed from x."""
+
+    scaled_residual: float
+    """The same, with each row divided by its largest entry."""
+
+    stats: Stats
+    status: SolveStatus
+    columns: list[SolveColumn] | None = None
+    """Each column's figures, if `b` has two axes."""
+
+    condition_estimate: float | None = None
+    """CG's estimate, from below, of the preconditioned matrix's condition number."""
+
+    history: list[float] | None = None
+    """
+    For one right-hand side, the method's own relative residual at the start and after each
+    iteration.
+    """
+
+    x: Values | None = None
+    """The solution, unless it stayed on the device under `out`."""
 
 
 @dataclass(kw_only=True)
