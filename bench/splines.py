@@ -187,7 +187,7 @@ def layouts(bench: Bench, session: Session) -> None:
     table = Table(bench, session, [256] * 3)
     random, middle = table.points, np.array(table.shape) // 2
     xp = table.library[1]
-    cells = xp.asarray(random).astype(int) @ xp.asarray([1 << 20, 1 << 10, 1])
+    cells = (xp.asarray(random).astype(int) * xp.asarray([1 << 20, 1 << 10, 1])).sum(1)
     order = xp.argsort(cells)
     cases: dict[str, Callable[[], Array]] = {
         "sorted": lambda: random[order.get() if bench.on_gpu else order],
@@ -204,7 +204,9 @@ def shapes(bench: Bench, session: Session) -> None:
     large = 4099 if bench.on_gpu else 1499
     for shape in [[10**6], [301, 257], [large, large - 98], [37, 41, 29, 31]]:
         table = Table(bench, session, shape)
-        table.add_fit()
+        # CuPy's `spline_filter` cannot launch on one long axis.
+        if len(shape) > 1 or not bench.on_gpu:
+            table.add_fit()
         table.add_evaluation("cubic", target=1, **table.map_coordinates())
     table = Table(bench, session, [97, 101, 103])
     for degree in [2, 5]:

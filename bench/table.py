@@ -27,7 +27,7 @@ def vectors(bench: Bench, session: Session, count: int) -> None:
         ({"op": "dot", "x": "x", "y": "y"}, lambda: peer_x.dot(peer_y), x @ y, 16),
         ({"op": "combine", "terms": axpy}, lambda: 2 * peer_x + peer_y, 2 * x + y, 24),
     ]
-    repeat = min(2000, 1 + 10**8 // count)
+    repeat = min(2000, 1 + (10**9 if bench.on_gpu else 10**8) // count)
     for step, peer_step, expected, bytes_each in steps:
         body = {"steps": [{**step, "out": "z"}], "repeat": repeat}
         seconds = median_time(lambda: session.post("run", **body), 0.1) / repeat  # noqa: B023

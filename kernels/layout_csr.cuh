@@ -3,17 +3,17 @@
 // wherever its entries' positions pass a multiple of `piece`.
 #pragma once
 
-#include "sparse.cuh"
+#include "layout_rows.cuh"
 
 template <class T>
-struct CsrLayout {
+struct CsrLayout : RowLoops<CsrLayout<T>> {
   const u32* starts;
   const u32* columns;
   const T* values;
   const u32* warp_rows;
   const u32* block_rows;
   const u32* giant_rows;
-  T* partials;
+  void* partials;
   u32* arrivals;
   u32 rows, cols;
   u32 lanes_log2, longest_plain;
@@ -25,73 +25,75 @@ struct CsrLayout {
   // The loads all come before the first use of one.
   template <class X, class Take>
   DEVICE void multiply(u32 k, u32 end, u32 stride, X x, Take take) const {
-    u32 j[AT_ONCE];
-    T v[AT_ONCE], at[AT_ONCE];
+    u32 j[AT_ONCE] = {};
+    T v[AT_ONCE] = {};
+    decltype(x(0u)) at[AT_ONCE] = {};
 #pragma unroll
-    for (int u = 0; u < AT_ONCE; u++) {
-      bool inside = k + u * stride < end;
-      j[u] = inside ? __ldg(columns + k + u * stride) : NO_INDEX;
-      v[u] = inside ? __ldg(values + k + u * stride) : T(0);
-    }
+    for (int u = 0; u < AT_ONCE; u++)
+      if (u32 own = k + u * stride; own < end) j[u] = columns[own], v[u] = values[own];
 #pragma unroll
-    for (int u = 0; u < AT_ONCE; u++) at[u] = j[u] != NO_INDEX ? T(x(j[u])) : T(0);
+    for (int u = 0; u < AT_ONCE; u++)
+      if (k + u * stride < end) at[u] = x(j[u]);
 #pragma unroll
-    for (int u = 0; u < AT_ONCE; u++) take(u, v[u], at[u]);
+    for (int u = 0; u < AT_ONCE; u++) take(u, v[u] * at[u]);
   }
 
-  template <class X>
-  DEVICE T strided_sum(u32 first, u32 end, u32 stride, X x) const {
-    T sum = 0;
+  // This thread's share of the entries that a group of `threads` takes together.
+  template <class Crew, class X>
+  DEVICE SumOf<T, X> share_of_sum(Crew crew, u32 threads, u32 first, u32 end, X x) const {
+    SumOf<T, X> sum = {};
+    u32 stride = threads >> crew.log2, own = (threadIdx.x & (threads - 1)) >> crew.log2;
 #pragma unroll 1
-    for (u32 k = first; k < end; k += AT_ONCE * stride)
-      multiply(k, end, stride, x, [&](int, T v, T at) { sum += v * at; });
+    for (u32 k = first + own; k < end; k += AT_ONCE * stride)
+      multiply(k, end, stride, x, [&](int, auto product) { sum += product; });
     return sum;
   }
 
-  template <class X>
-  DEVICE T row(u32 i, X x) const {
-    return i < rows ? strided_sum(__ldg(starts + i), __ldg(starts + i + 1), 1, x) : T(0);
-  }
-
-  template <class Visit>
-  DEVICE void for_each_entry(u32 i, Visit visit) const {
-    u32 k = i < rows ? __ldg(starts + i) : 0, end = i < rows ? __ldg(starts + i + 1) : 0;
-    for (; __any_sync(FULL_WARP, k < end); k++)
-      visit(k < end ? __ldg(columns + k) : 0u, k < end ? __ldg(values + k) : T(0));
-  }
-
-  template <class X, class Finish>
-  DEVICE void for_each_row(X x, Finish finish) const {
-    u32 thread = blockIdx.x * blockDim.x + threadIdx.x, threads = gridDim.x * blockDim.x;
+  template <class Crew, class X, class Before, class Finish>
+  DEVICE void deal_rows(Crew crew, X x, Before before, Finish finish) const {
+    using V = SumOf<T, X>;
+    auto finish_now = [&](u32 i, V sum) { finish(i, sum, before(i)); };
+    u32 warp = thread_index() / WARP, warps = thread_count() / WARP, team = 1u << crew.log2;
     for (u32 task = blockIdx.x; task < slots + block_count; task += gridDim.x)
-      sum_by_block(task, x, finish);
-    for (u32 at = thread / WARP; at < warp_count; at += threads / WARP) {
+      sum_by_block(crew, task, x, finish_now);
+    for (u32 at = warp; at < warp_count; at += warps) {
       u32 i = warp_rows[at];
-      T sum = warp_sum(strided_sum(starts[i] + lane_index(), starts[i + 1], WARP, x));
-      if (lane_index() == 0) finish(i, sum);
+      V sum = sum_lanes(share_of_sum(crew, WARP, starts[i], starts[i + 1], x), team, WARP);
+      if (lane_index() < team) finish_now(i, sum);
     }
-    u32 lanes = 1u << lanes_log2, lane = thread & (lanes - 1), ahead = lane_index() >> lanes_log2;
-    for (u32 i = thread >> lanes_log2; i - ahead < rows; i += threads >> lanes_log2) {
+    u32 group_log2 = min(lanes_log2 + crew.log2, 5u), group = 1u << group_log2;
+    u32 per_warp = WARP >> group_log2;
+    for (u32 top = warp * per_warp; top < rows; top += warps * per_warp) {
+      u32 i = top + (lane_index() >> group_log2);
       u32 first = __ldg(starts + min(i, rows)), end = __ldg(starts + min(i + 1, rows));
+      auto loaded = before(min(i, rows - 1));
       bool plain = end - first <= longest_plain;
-      T sum = lanes == 1 ? streamed_sum(first, end, plain, x)
-                         : strided_sum(first + lane, plain ? end : 0, lanes, x);
-      for (u32 step = lanes / 2; step; step /= 2) sum += __shfl_xor_sync(FULL_WARP, sum, step);
-      if (i < rows && plain && lane == 0) finish(i, sum);
+      V sum = plain_sum(crew, group, first, end, plain, x);
+      if (i < rows && plain && (lane_index() & (group - 1)) < team) finish(i, sum, loaded);
     }
-    if (giant_count && blockIdx.x == gridDim.x - 1) finish_giants(finish);
+    if (giant_count && blockIdx.x == gridDim.x - 1) finish_giants<V>(crew, finish_now);
   }
 
-  static DEVICE T* warp_products() {
-    __shared__ T products[PRODUCT_THREADS * AT_ONCE];
-    return products + warp_index() * WARP * AT_ONCE;
+  template <class Crew, class X>
+  DEVICE SumOf<T, X> plain_sum(Crew crew, u32 group, u32 first, u32 end, bool plain, X x) const {
+    if constexpr (Crew::ALONE)
+      if (group == 1) return streamed_sum(first, end, plain, x);
+    return sum_lanes(share_of_sum(crew, group, first, plain ? end : 0, x), 1u << crew.log2, group);
+  }
+
+  // A warp's own part of the block's shared memory.
+  template <class V, int LENGTH>
+  static DEVICE V* room_of(u32 warp) {
+    __shared__ V room[PRODUCT_THREADS / WARP * LENGTH];
+    return room + warp * LENGTH;
   }
 
   // The warp multiplies its plain rows' entries as one run, however they divide into rows. Each
   // lane then adds up its own row's products.
   template <class X>
-  DEVICE T streamed_sum(u32 first, u32 end, bool plain, X x) const {
-    T sum = 0, *products = warp_products();
+  DEVICE SumOf<T, X> streamed_sum(u32 first, u32 end, bool plain, X x) const {
+    using V = SumOf<T, X>;
+    V sum = {}, *products = room_of<V, WARP * AT_ONCE>(warp_index());
     u32 k = __shfl_sync(FULL_WARP, first, 0);
     for (u32 skipped = __ballot_sync(FULL_WARP, !plain);; skipped &= skipped - 1) {
       int last = skipped ? __ffs(skipped) - 1 : WARP - 1;
@@ -99,7 +101,7 @@ struct CsrLayout {
 #pragma unroll 1
       for (; k < stop; k += AT_ONCE * WARP) {
         multiply(k + lane_index(), stop, WARP, x,
-                 [&](int u, T v, T at) { products[u * WARP + lane_index()] = v * at; });
+                 [&](int u, V product) { products[u * WARP + lane_index()] = product; });
         __syncwarp();
 #pragma unroll 2
         for (u32 at = max(first, k); at < min(end, min(stop, k + AT_ONCE * WARP)); at++)
@@ -111,12 +113,31 @@ struct CsrLayout {
     }
   }
 
+  // The block's first team gets the sum.
+  template <class Crew, class V>
+  static DEVICE V sum_block(Crew crew, V value) {
+    u32 team = 1u << crew.log2;
+    value = sum_lanes(value, team, WARP);
+    __syncthreads();  // An earlier sum may still be reading.
+    if (lane_index() < team) room_of<V, Crew::MOST>(warp_index())[lane_index()] = value;
+    __syncthreads();
+    for (u32 warp = 1; threadIdx.x < team && warp < blockDim.x / WARP; warp++)
+      value += room_of<V, Crew::MOST>(warp)[threadIdx.x];
+    return value;
+  }
+
   // Adding the giant's own number keeps apart two rows that share a piece.
   DEVICE u32 slot_of(u32 giant, u32 position) const { return position / piece + giant; }
 
+  template <class V, class Crew>
+  DEVICE V* partial(Crew crew, u32 slot) const {
+    return static_cast<V*>(partials) + (slot << crew.log2) +
+           (threadIdx.x & ((1u << crew.log2) - 1));
+  }
+
   // The first tasks are the giants' slots, many of which are empty. The rest are whole rows.
-  template <class X, class Finish>
-  DEVICE void sum_by_block(u32 task, X x, Finish finish) const {
+  template <class Crew, class X, class Finish>
+  DEVICE void sum_by_block(Crew crew, u32 task, X x, Finish finish) const {
     u32 giant = 0;
     for (u32 above = task < slots ? giant_count : 0; above - giant > 1;) {
       u32 middle = (giant + above) / 2;
@@ -125,51 +146,56 @@ struct CsrLayout {
     u32 i = task < slots ? giant_rows[giant] : block_rows[task - slots];
     u32 first = starts[i], end = starts[i + 1], from = (task - giant) * piece;
     if (task < slots) first = max(first, from), end = min(end, from + piece);
-    T sum = first < end ? block_sum(strided_sum(first + threadIdx.x, end, blockDim.x, x)) : T(0);
-    if (threadIdx.x) return;
-    if (task >= slots) {
-      finish(i, sum);
-      return;
-    }
+    SumOf<T, X> sum = {};
+    if (first < end) sum = sum_block(crew, share_of_sum(crew, blockDim.x, first, end, x));
+    if (threadIdx.x >> crew.log2) return;
+    if (task >= slots) return finish(i, sum);
     if (first < end) {
-      partials[task] = sum;
+      *partial<SumOf<T, X>>(crew, task) = sum;
       __threadfence();
     }
     atomicAdd(arrivals, 1u);
   }
 
   // Only one block waits, so the others run whether or not they all fit on the card.
-  template <class Finish>
-  DEVICE void finish_giants(Finish finish) const {
+  template <class V, class Crew, class Finish>
+  DEVICE void finish_giants(Crew crew, Finish finish) const {
     __syncthreads();
     if (threadIdx.x == 0) {
-      while (atomicCAS(arrivals, slots, 0u) != slots) {
+      while (atomicCAS(arrivals, slots << crew.log2, 0u) != slots << crew.log2) {
       }
       __threadfence();
     }
     __syncthreads();
-    for (u32 giant = threadIdx.x; giant - lane_index() < giant_count; giant += blockDim.x) {
+    u32 team = 1u << crew.log2, own = lane_index() >> crew.log2;
+    for (u32 giant = threadIdx.x >> crew.log2; giant - own < giant_count;
+         giant += blockDim.x >> crew.log2) {
       u32 i = giant < giant_count ? giant_rows[giant] : NO_INDEX, first = 0, end = 0;
       if (i != NO_INDEX) {
         first = slot_of(giant, starts[i]);
         end = slot_of(giant, starts[i + 1] - 1) + 1;
       }
       bool many = end - first > 16;
-      T sum = many ? T(0) : sum_partials(first, end, 1);
-      for (u32 left = __ballot_sync(FULL_WARP, many); left; left &= left - 1) {
-        int owner = __ffs(left) - 1;
+      V sum = sum_partials<V>(crew, first, many ? first : end, 1);
+      u32 left = __ballot_sync(FULL_WARP, many && lane_index() % team == 0);
+      for (; left; left &= left - 1) {
+        u32 owner = __ffs(left) - 1;
         u32 from = __shfl_sync(FULL_WARP, first, owner), to = __shfl_sync(FULL_WARP, end, owner);
-        T whole = warp_sum(sum_partials(from + lane_index(), to, WARP));
-        if (lane_index() == owner) sum = whole;
+        V whole = sum_lanes(sum_partials<V>(crew, from + own, to, WARP / team), team, WARP);
+        if (own == owner >> crew.log2) sum = whole;
       }
       if (i != NO_INDEX) finish(i, sum);
     }
   }
 
-  DEVICE T sum_partials(u32 first, u32 end, u32 stride) const {
-    T sum = 0;
+  template <class V, class Crew>
+  DEVICE V sum_partials(Crew crew, u32 first, u32 end, u32 stride) const {
+    V sum = {};
 #pragma unroll 4
-    for (u32 slot = first; slot < end; slot += stride) sum += __ldcg(partials + slot);
+    for (u32 slot = first; slot < end; slot += stride) {
+      auto words = reinterpret_cast<const u32*>(partial<V>(crew, slot));
+      sum += by_words(V(), [&](u32, u32 w) { return __ldcg(words + w); });
+    }
     return sum;
   }
 };

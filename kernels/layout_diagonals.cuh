@@ -1,7 +1,7 @@
 // Matrices whose entries lie on a few diagonals, and so need no column indices.
 #pragma once
 
-#include "sparse.cuh"
+#include "layout_rows.cuh"
 
 // As in `src/sparse/layout/diagonals.rs`.
 constexpr int MOST_DIAGONALS = 128;
@@ -11,97 +11,88 @@ constexpr int MOST_KINDS = 256;
 constexpr int TERM_GROUP = 8;
 
 // A zero stands for no entry, so it must not let an infinity or a NaN of x through.
-template <class T>
-DEVICE T add_product(T sum, T a, T x) {
-  return a != T(0) ? sum + a * x : sum;
+template <class T, class V, class X>
+DEVICE void add_product(V& sum, T a, X x) {
+  if (a != T(0)) sum += a * x;
 }
 
 // Row i's entry on diagonal t is values[places[t] + i]. In a symmetric matrix, a diagonal below
 // the main one points into its mirror image, which is then read a second time from the cache.
 template <class T>
-struct DiagonalsLayout {
+struct DiagonalsLayout : WholeRows<DiagonalsLayout<T>, T> {
   const T* values;
   u32 rows, cols;
   u32 terms, unused;
   u32 offsets[MOST_DIAGONALS];
   u32 places[MOST_DIAGONALS];
 
-  template <class X>
-  DEVICE T row(u32 i, X x) const {
-    u32 limit = i < rows ? cols : 0;
-    T sum = 0;
+  template <class V>
+  static constexpr int ROWS = 1;
+
+  DEVICE int head(u32) const { return 0; }
+
+  template <class Crew, class X, class V, int ROWS>
+  DEVICE void sum_rows(Crew, const u32* i, const int*, X x, V (&sums)[ROWS]) const {
 #pragma unroll 1
     for (u32 t = 0; t < terms; t += TERM_GROUP) {
-      T v[TERM_GROUP], at[TERM_GROUP];
+      T v[TERM_GROUP][ROWS];
+      decltype(x(0u)) at[TERM_GROUP][ROWS];
 #pragma unroll
       for (int u = 0; u < TERM_GROUP; u++) {
-        u32 j = i + offsets[t + u];
-        v[u] = j < limit ? __ldg(values + (places[t + u] + i)) : T(0);
-        at[u] = j < limit ? T(x(j)) : T(0);
+#pragma unroll
+        for (int r = 0; r < ROWS; r++) {
+          u32 j = i[r] + offsets[t + u];
+          v[u][r] = 0, at[u][r] = {};
+          if (j < cols) v[u][r] = __ldg(values + (places[t + u] + i[r])), at[u][r] = x(j);
+        }
       }
 #pragma unroll
-      for (int u = 0; u < TERM_GROUP; u++) sum = add_product(sum, v[u], at[u]);
+      for (int u = 0; u < TERM_GROUP; u++) {
+#pragma unroll
+        for (int r = 0; r < ROWS; r++) add_product(sums[r], v[u][r], at[u][r]);
+      }
     }
-    return sum;
-  }
-
-  template <class Visit>
-  DEVICE void for_each_entry(u32 i, Visit visit) const {
-    u32 limit = i < rows ? cols : 0;
-#pragma unroll 2
-    for (u32 t = 0; t < terms; t++) {
-      u32 j = i + offsets[t];
-      visit(j, j < limit ? __ldg(values + (places[t] + i)) : T(0));
-    }
-  }
-
-  template <class X, class Finish>
-  DEVICE void for_each_row(X x, Finish finish) const {
-    thread_for_each_row(*this, x, finish);
   }
 };
 
 // Diagonals with few kinds of row: a byte a row picks its values from a table.
 template <class T>
-struct StencilLayout {
+struct StencilLayout : WholeRows<StencilLayout<T>, T> {
   const T* table;
   const u8* kinds;
   u32 rows, cols;
   u32 terms, table_width;
   u32 offsets[MOST_STENCIL_POINTS];
 
-  DEVICE const T* values_of(u32 i) const {
-    return table + (i < rows ? __ldg(kinds + i) : 0) * table_width;
-  }
+  template <class V>
+  static constexpr int ROWS = sizeof(V) <= sizeof(f64) ? 2 : 1;
 
-  template <class X>
-  DEVICE T row(u32 i, X x) const {
-    u32 limit = i < rows ? cols : 0;
-    const T* values = values_of(i);
-    T sum = 0;
+  DEVICE u32 head(u32 i) const { return __ldg(kinds + i); }
+
+  // Where a diagonal leaves the matrix, the row's kind has a zero for it.
+  template <class Crew, class X, class V, int ROWS>
+  DEVICE void sum_rows(Crew, const u32* i, const u32* kind, X x, V (&sums)[ROWS]) const {
+    constexpr int WIDTH = 16 / sizeof(T);
 #pragma unroll 1
     for (u32 t = 0; t < terms; t += TERM_GROUP) {
-      T at[TERM_GROUP];
+      decltype(x(0u)) at[ROWS][TERM_GROUP];
 #pragma unroll
       for (int u = 0; u < TERM_GROUP; u++) {
-        u32 j = i + offsets[t + u];
-        at[u] = j < limit ? T(x(j)) : T(0);
+#pragma unroll
+        for (int r = 0; r < ROWS; r++) {
+          at[r][u] = x(min(i[r] + offsets[t + u], cols - 1));
+        }
       }
 #pragma unroll
-      for (int u = 0; u < TERM_GROUP; u++) sum = add_product(sum, __ldg(values + t + u), at[u]);
+      for (int r = 0; r < ROWS; r++) {
+        auto packs = reinterpret_cast<const Pack<T, WIDTH>*>(table + (kind[r] * table_width + t));
+#pragma unroll
+        for (int u = 0; u < TERM_GROUP; u += WIDTH) {
+          Pack<T, WIDTH> v = packs[u / WIDTH];
+#pragma unroll
+          for (int c = 0; c < WIDTH; c++) add_product(sums[r], v.at[c], at[r][u + c]);
+        }
+      }
     }
-    return sum;
-  }
-
-  template <class Visit>
-  DEVICE void for_each_entry(u32 i, Visit visit) const {
-    const T* values = values_of(i);
-#pragma unroll 2
-    for (u32 t = 0; t < terms; t++) visit(i + offsets[t], i < rows ? __ldg(values + t) : T(0));
-  }
-
-  template <class X, class Finish>
-  DEVICE void for_each_row(X x, Finish finish) const {
-    thread_for_each_row(*this, x, finish);
   }
 };

@@ -1,12 +1,12 @@
 // The layouts of a sparse matrix, each a struct that a kernel takes by value. All offer:
 //
-//   for_each_row(x, finish)  Calls finish(i, sum over j of a_ij x(j)) once for each row, always
-//                            from the same thread. Every thread of the grid must call it, in
-//                            blocks of at most PRODUCT_THREADS.
-//   row(i, x)                That sum for one row, or 0 past the last. A whole warp must call it,
-//                            with 32 consecutive rows that start at a multiple of 32.
-//   for_each_entry(i, visit) Calls visit(j, a_ij) along row i, under the same rule. The warp stays
-//                            together, so a row with nothing to give at some step gets a zero.
+//   for_each_row(x, finish)          Calls finish(i, sum over j of a_ij x(j)) once for each row,
+//                                    always from the same thread. The sum has that product's type.
+//   for_each_row(x, before, finish)  Calls finish(i, sum, before(i)). `before` comes ahead of the
+//                                    sum, so what it loads is there in time. It may be called
+//                                    again.
+//
+// Every thread of the grid must call it, in blocks of a power of two from 32 to PRODUCT_THREADS.
 #pragma once
 
 #include "layout_csr.cuh"

@@ -33,7 +33,7 @@ DEVICE void product(const Layout& a, const Frame& f, const T* p, T* q) {
                    q[i] = sum;
                    sums[0] += f64(sum) * __ldg(p + i), sums[1] += f64(sum) * sum;
                  });
-  if (column_totals(f, sums)) take_step(f, CG_STEP, {sums[0], sums[1], 0});
+  if (column_totals(f, sums)) take_step(f, CG_ALPHA, {sums[0], sums[1], 0});
 }
 
 // r -= alpha q. A diagonal preconditioner's r.z comes with it, and any other has a `factor` of 0.

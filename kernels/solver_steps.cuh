@@ -11,7 +11,7 @@ enum Step : u32 {
   NO_STEP,
   RESIDUAL,
   CG_DIRECTION,
-  CG_STEP,
+  CG_ALPHA,
   CG_RESIDUAL_AND_DIRECTION,
   MINRES_OPEN,
   MINRES_DIAGONAL,
@@ -139,7 +139,7 @@ DEVICE void take_step(const Frame& f, Step step, Sums sums) {
     case CG_RESIDUAL_AND_DIRECTION:
       cg_direction(s, sums.dot);
       break;
-    case CG_STEP:
+    case CG_ALPHA:
       cg_step(s, f.journal(), sums.dot, sums.square);
       break;
     case MINRES_OPEN:

@@ -1,20 +1,19 @@
-// A whole round of CG with a diagonal preconditioner in one kernel, for systems that fit on the
-// chip. A block owns a range of rows: their entries lie in its shared memory, and their elements
-// of each vector in its registers.
+// A whole round of CG with a diagonal preconditioner M in one kernel, for systems that fit on the
+// chip. A block has its rows' entries in shared memory, and their elements of z = M r, p and d in
+// registers. Waiting is what costs, so the blocks meet only once an iteration:
 //
-// Blocks meet twice an iteration, at the two sums. They need no third meeting for p, since each
-// publishes z and the old p before the sum that gives beta, and its neighbours form the new p.
+// - beta comes from a prediction of the next r.z, which the next meeting recomputes for alpha. That
+//   converges as plain CG does (predict-and-recompute CG).
+// - The blocks swap M A p as they meet, and each repeats the updates of z and p on its halo.
+// - One thread, the clerk, tests each iteration while the others get on with the next. They add a
+//   step to d only once it has passed.
+#include "solver_meeting.cuh"
 #include "solver_state.cuh"
-#include "sparse.cuh"
 
 // As in `src/solver/whole.rs`.
-constexpr int WHOLE_THREADS = 1024;
-constexpr int ROWS_PER_THREAD = 2;
-constexpr int MOST_WHOLE_BLOCKS = 160;
-constexpr int VALUES = 4;
-
 struct Whole {
   CsrView<f64> a;
+  Deal deal;
   RowSizes sizes;
   const f64* row_scale;
   f64 factor;
@@ -23,311 +22,199 @@ struct Whole {
   Order order;
   State* state;
   Journal journal;
-  // Between slices: the start, d, r and p.
+  // Between slices: the start, d, z and p.
   f64* vectors;
-  double2* published;
-  ulonglong2* mailboxes;
-  u32 rows_per_block, lanes_log2, room, tag;
-  u32 opens, has_start, iterations, unused;
+  Letter* mailboxes;
+  u32 tag, opens, has_start, iterations;
 };
 
-struct Add {
-  DEVICE f64 operator()(f64 a, f64 b) const { return a + b; }
-};
+// An iteration's sums: r.z, r.r, the same with scaled rows, p.q, z.q and q.Mq, where q = A p.
+enum Sum { RHO, SQUARE, SCALED_SQUARE, CURVATURE, OVERLAP, CHANGE };
 
-struct Larger {
-  DEVICE f64 operator()(f64 a, f64 b) const { return max(a, b); }
-};
-
-template <class Op>
-DEVICE f64 fold_lanes(f64 value, int lanes, Op op) {
-#pragma unroll
-  for (int step = lanes / 2; step; step /= 2) {
-    value = op(value, __shfl_xor_sync(FULL_WARP, value, step));
-  }
-  return value;
-}
-
-// Lanes `step` apart swap halves of their work, so two values cost the shuffles of one.
-template <class Op>
-DEVICE f64 fold_pair(f64 low, f64 high, int step, Op op) {
-  bool upper = lane_index() & step;
-  return op(upper ? high : low, __shfl_xor_sync(FULL_WARP, upper ? low : high, step));
-}
-
-// Each half of a value travels with the tag of its meeting, so no flag has to follow it.
-DEVICE void post(ulonglong2* mailbox, f64 value, u32 tag) {
-  u64 mark = u64(tag) << 32;
-  __stcg(mailbox,
-         make_ulonglong2(mark | u32(__double2loint(value)), mark | u32(__double2hiint(value))));
-}
-
-DEVICE ulonglong2 peek(const ulonglong2* mailbox) {
-#ifdef __CUDA_ARCH__
-  ulonglong2 letter;
-  asm volatile("ld.volatile.global.v2.u64 {%0, %1}, [%2];"
-               : "=l"(letter.x), "=l"(letter.y)
-               : "l"(mailbox)
-               : "memory");
-  return letter;
-#else
-  return __ldcv(mailbox);
-#endif
-}
-
-template <class Op>
-DEVICE f64 collect(const ulonglong2* mailboxes, u32 tag, Op op) {
-  f64 total;
-  bool complete;
-  do {
-    total = 0, complete = true;
-    ulonglong2 letters[MOST_WHOLE_BLOCKS / WARP];
-#pragma unroll
-    for (int k = 0; k < MOST_WHOLE_BLOCKS / WARP; k++) {
-      u32 block = k * WARP + lane_index();
-      u64 zero = u64(tag) << 32;
-      letters[k] = block < gridDim.x ? peek(mailboxes + block) : make_ulonglong2(zero, zero);
-    }
-#pragma unroll
-    for (ulonglong2 letter : letters) {
-      complete &= letter.x >> 32 == tag && letter.y >> 32 == tag;
-      total = op(total, __hiloint2double(u32(letter.y), u32(letter.x)));
-    }
-  } while (!complete);
-  return fold_lanes(total, WARP, op);
-}
-
-struct Shared {
-  State state;
-  f64 of_warps[VALUES][WARP], totals[VALUES];
-};
+using Rows = f64[TURNS];
 
 template <bool ALONE>
 struct Block {
   const Whole& w;
-  Shared& shared;
-  u32 first, count, tag;
-  f64* own_p;
-  const f64* values;
-  const u32* columns;
-  u32 begins[ROWS_PER_THREAD], ends[ROWS_PER_THREAD];
+  State& s;
+  Share& share;
+  Meetings<ALONE>& meetings;
+  Journal journal;
+  f64* halo_z;
 
-  DEVICE u32 local_row(int k) const { return (k * blockDim.x + threadIdx.x) >> w.lanes_log2; }
-  DEVICE u32 lane_in_row() const { return threadIdx.x & ((1u << w.lanes_log2) - 1); }
-  // The first of a row's lanes holds its elements. The others hold zeros.
-  DEVICE bool holds(int k) const { return lane_in_row() == 0 && local_row(k) < count; }
-  DEVICE u32 row(int k) const { return first + local_row(k); }
+  static DEVICE bool is_clerk() { return threadIdx.x == WORKERS; }
 
-  DEVICE Block(const Whole& w, Shared& shared) : w(w), shared(shared), tag(w.tag) {
-    first = blockIdx.x * w.rows_per_block, count = min(w.rows_per_block, w.a.rows - first);
-    own_p = dynamic_shared<f64>();
-    f64* near_values = own_p + w.rows_per_block;
-    u32* near_columns = reinterpret_cast<u32*>(near_values + w.room);
-    u32 base = w.a.starts[first], entries = w.a.starts[first + count] - base;
-    bool fits = ALONE || entries <= w.room;
-#pragma unroll 4
-    for (u32 k = threadIdx.x; fits && k < entries; k += blockDim.x) {
-      near_values[k] = __ldg(w.a.values + base + k),
-      near_columns[k] = __ldg(w.a.columns + base + k);
-    }
-    values = fits ? near_values : w.a.values + base;
-    columns = fits ? near_columns : w.a.columns + base;
-#pragma unroll
-    for (int k = 0; k < ROWS_PER_THREAD; k++) {
-      bool inside = local_row(k) < count;
-      begins[k] = inside ? w.a.starts[row(k)] - base + lane_in_row() : 0;
-      ends[k] = inside ? w.a.starts[row(k) + 1] - base : 0;
-    }
+  template <class Use>
+  DEVICE void for_halo(Use use) const {
+    for (u32 at = threadIdx.x; !ALONE && at < share.halo; at += WHOLE_THREADS) use(at);
   }
 
-  // Folds the first N values over the grid into `totals`, and has one thread a block act on them.
-  // If it `publishes`, all blocks then see what the others wrote before.
-  template <int N, class Op, class Then>
-  DEVICE void meet(const f64 (&own)[VALUES], bool publishes, Op op, Then then) {
-    constexpr int LANES = N > 2 ? WARP / 4 : WARP / 2;
-    f64 value = N > 2 ? fold_pair(fold_pair(own[0], own[2], 16, op),
-                                  fold_pair(own[1], own[3], 16, op), 8, op)
-                      : fold_pair(own[0], own[1], 16, op);
-    value = fold_lanes(value, LANES, op);
-    if (lane_index() % LANES == 0) shared.of_warps[lane_index() / LANES][warp_index()] = value;
-    __syncthreads();
-    tag++;
-    if (warp_index() < N) {
-      bool present = lane_index() < blockDim.x / WARP;
-      value = fold_lanes(present ? shared.of_warps[warp_index()][lane_index()] : 0, WARP, op);
-      if (!ALONE) {
-        // A block is at most one meeting ahead of another, so two sets of mailboxes are enough.
-        ulonglong2* mailboxes = w.mailboxes + (tag % 2 * VALUES + warp_index()) * MOST_WHOLE_BLOCKS;
-        if (publishes && threadIdx.x == 0) __threadfence();
-        if (lane_index() == 0) post(mailboxes + blockIdx.x, value, tag);
-        value = collect(mailboxes, tag, op);
-      }
-      if (lane_index() == 0) shared.totals[warp_index()] = value;
-    }
-    __syncthreads();
-    if (threadIdx.x == 0) then(shared.totals);
-    __syncthreads();
-  }
-
-  DEVICE void publish(int k, f64 z, f64 p) const {
-    if (!ALONE && holds(k)) __stcg(w.published + row(k), make_double2(z, p));
-  }
-
-  // q = A p, where p = z + beta (the old p), and the blocks have met since they published those.
-  DEVICE void multiply(const f64 (&p)[ROWS_PER_THREAD], f64 beta, f64 (&q)[ROWS_PER_THREAD]) const {
-#pragma unroll
-    for (int k = 0; k < ROWS_PER_THREAD; k++) {
-      if (holds(k)) own_p[local_row(k)] = p[k];
-    }
-    __syncthreads();
-    u32 lanes = 1u << w.lanes_log2;
-#pragma unroll
-    for (int k = 0; k < ROWS_PER_THREAD; k++) {
-      f64 sum = 0;
-      if (ALONE) {
-#pragma unroll 2
-        for (u32 at = begins[k]; at < ends[k]; at += lanes) sum += values[at] * own_p[columns[at]];
-      } else {
-        for (u32 at = begins[k]; at < ends[k]; at += 4 * lanes) {
-          double2 pairs[4];
-#pragma unroll
-          for (int u = 0; u < 4; u++) {
-            u32 j = at + u * lanes < ends[k] ? columns[at + u * lanes] : first;
-            pairs[u] =
-                j - first < count ? make_double2(own_p[j - first], 0) : __ldcg(w.published + j);
-          }
-#pragma unroll
-          for (int u = 0; u < 4; u++) {
-            if (at + u * lanes < ends[k])
-              sum += values[at + u * lanes] * fma(beta, pairs[u].y, pairs[u].x);
-          }
-        }
-      }
-      for (u32 step = lanes / 2; step; step /= 2) sum += __shfl_xor_sync(FULL_WARP, sum, step);
-      q[k] = holds(k) ? sum : 0;
-    }
+  // Sets the block's copy of a vector, but for the barrier.
+  DEVICE void spread(const Rows& values) {
+    EACH_TURN meetings.publish(k, values[k]);
+    if (!ALONE) meetings.meet({}, true, Add());
+    EACH_TURN if (share.holds(k)) share.x[share.local_row(k)] = values[k];
+    for_halo([&](u32 at) { share.x[share.count + at] = meetings.inbox[at]; });
   }
 
   // Sets r = b - A x, or b if there is no x, with its norms and the floor under them.
-  DEVICE void measure(bool has_x, const f64 (&x)[ROWS_PER_THREAD], f64 (&r)[ROWS_PER_THREAD],
-                      Norms& norms) {
-    f64 parts[ROWS_PER_THREAD][VALUES], own[VALUES] = {}, units[VALUES];
+  DEVICE void measure(bool has_x, const Rows& x, Rows& r, Norms& norms) {
+    constexpr int PARTS = 4;
+    f64 parts[TURNS][PARTS], own[VALUES] = {}, units[PARTS];
     if (has_x) {
-#pragma unroll
-      for (int k = 0; k < ROWS_PER_THREAD; k++) publish(k, x[k], 0);
-      if (!ALONE) meet<1>(own, true, Add(), [](f64*) {});
-      multiply(x, 0, r);
+      spread(x);
+      __syncthreads();
+      share.multiply(r);
     }
-#pragma unroll
-    for (int k = 0; k < ROWS_PER_THREAD; k++) {
-      f64 size = holds(k) ? w.sizes.at(row(k)) : 1, rounding = has_x ? w.rule.rounding * x[k] : 0;
-      r[k] = holds(k) ? w.b.at(row(k), 0) - (has_x ? r[k] : 0) : 0;
-      parts[k][0] = r[k], parts[k][1] = r[k] / size;
+    EACH_TURN {
+      f64 size = share.holds(k) ? w.sizes.at(share.row(k)) : 1;
+      f64 rounding = has_x ? w.rule.rounding * x[k] : 0;
+      r[k] = share.holds(k) ? w.b.at(share.row(k), 0) - (has_x ? r[k] : 0) : 0;
+      parts[k][0] = r[k], parts[k][1] = share.holds(k) ? r[k] / size : 0;
       parts[k][2] = rounding * size, parts[k][3] = rounding;
 #pragma unroll
-      for (int n = 0; n < VALUES; n++) own[n] = max(own[n], fabs(parts[k][n]));
+      for (int n = 0; n < PARTS; n++) own[n] = max(own[n], fabs(parts[k][n]));
     }
-    meet<VALUES>(own, false, Larger(), [](f64*) {});
+    const f64* totals = meetings.meet(own, false, Larger());
 #pragma unroll
-    for (int n = 0; n < VALUES; n++) {
-      units[n] = unit_for(shared.totals[n]), own[n] = 0;
-#pragma unroll
-      for (int k = 0; k < ROWS_PER_THREAD; k++) own[n] += squared(parts[k][n] * units[n]);
+    for (int n = 0; n < PARTS; n++) {
+      units[n] = unit_for(totals[n]), own[n] = 0;
+      EACH_TURN own[n] += squared(parts[k][n] * units[n]);
     }
-    meet<VALUES>(own, false, Add(), [&](f64* totals) {
-      norms = {sqrt(totals[0]) / units[0], sqrt(totals[1]) / units[1]};
-      shared.state.figures.floor = {sqrt(totals[2]) / units[2], sqrt(totals[3]) / units[3]};
-    });
-  }
-};
-
-#define EACH_ROW _Pragma("unroll") for (int k = 0; k < ROWS_PER_THREAD; k++)
-
-template <bool ALONE>
-DEVICE void whole_cg(const Whole& w) {
-  __shared__ Shared shared;
-  State& s = shared.state;
-  Block<ALONE> block(w, shared);
-  Journal journal = blockIdx.x == 0 ? w.journal : Journal{};
-  f64 *starts = w.vectors, *saved = w.vectors + w.a.rows;
-  f64 d[ROWS_PER_THREAD] = {}, r[ROWS_PER_THREAD] = {}, p[ROWS_PER_THREAD] = {};
-  f64 q[ROWS_PER_THREAD] = {}, scales[ROWS_PER_THREAD] = {}, weights[ROWS_PER_THREAD] = {};
-
-  if (w.opens) {
-    block.measure(false, q, r, s.figures.b);
-    EACH_ROW if (w.has_start && block.holds(k)) {
-      u32 i = block.row(k);
-      q[k] = starts[i] = w.start.values ? w.start.at(i, 0) : starts[i];
-    }
-    if (w.has_start) block.measure(true, q, r, s.figures.start);
-    if (threadIdx.x == 0) {
-      if (!w.has_start) s.figures.start = s.figures.b;
-      open_round(s, w.rule, w.order);
-    }
-  } else if (threadIdx.x == 0) {
-    s = *w.state;
-  }
-  __syncthreads();
-  f64 own[VALUES] = {};
-  EACH_ROW if (block.holds(k)) {
-    u32 i = block.row(k);
-    if (w.opens) {
-      r[k] *= s.c[SCALE];
-    } else {
-      d[k] = saved[3 * i], r[k] = saved[3 * i + 1], p[k] = saved[3 * i + 2];
-    }
-    scales[k] = w.row_scale ? w.row_scale[i] : w.factor;
-    weights[k] = w.rule.strict ? s.weight / w.sizes.at(i) : 0;
-    own[0] += scales[k] * r[k] * r[k];
-    block.publish(k, scales[k] * r[k], p[k]);
-  }
-  block.template meet<1>(own, true, Add(), [&](f64* totals) {
-    if (w.opens && s.running()) cg_direction(s, totals[0]);
-  });
-
-  for (u32 left = w.iterations; left && s.running(); left--) {
-    f64 beta = s.c[BETA];
-    EACH_ROW p[k] = fma(beta, p[k], scales[k] * r[k]);
-    block.multiply(p, beta, q);
-    own[0] = own[1] = 0;
-    EACH_ROW own[0] += p[k] * q[k], own[1] += q[k] * q[k];
-    block.template meet<2>(own, false, Add(),
-                           [&](f64* totals) { cg_step(s, journal, totals[0], totals[1]); });
-    if (!s.running()) break;
-    f64 alpha = s.c[ALPHA];
-    own[0] = own[1] = own[2] = 0;
-    EACH_ROW {
-      r[k] -= alpha * q[k];
-      f64 z = scales[k] * r[k];
-      block.publish(k, z, p[k]);
-      d[k] += alpha * p[k];
-      own[0] += z * r[k], own[1] += r[k] * r[k], own[2] += squared(weights[k] * r[k]);
-    }
-    block.template meet<3>(own, true, Add(), [&](f64* totals) {
-      end_iteration(s, journal, totals[1], totals[2]);
-      if (s.running()) cg_direction(s, totals[0]);
-    });
+    totals = meetings.meet(own, false, Add());
+    if (!is_clerk()) return;
+    norms = {sqrt(totals[0]) / units[0], sqrt(totals[1]) / units[1]};
+    s.figures.floor = {sqrt(totals[2]) / units[2], sqrt(totals[3]) / units[3]};
   }
 
-  bool closes = !s.running();
-  EACH_ROW {
-    q[k] = 0;
-    if (!block.holds(k)) continue;
-    u32 i = block.row(k);
-    if (closes) {
-      q[k] = w.out.at(i, 0) = trial_value(s, w.rule, w.has_start ? starts[i] : 0, d[k]);
-    } else {
-      saved[3 * i] = d[k], saved[3 * i + 1] = r[k], saved[3 * i + 2] = p[k];
+  // Leaves the start's true residual in r.
+  DEVICE void open(Rows& r) {
+    Rows x = {};
+    EACH_TURN if (w.has_start && share.holds(k)) {
+      u32 i = share.row(k);
+      x[k] = w.vectors[i] = w.start.values ? w.start.at(i, 0) : w.vectors[i];
     }
+#pragma unroll 1
+    for (u32 has_x = 0; has_x <= w.has_start; has_x++) {
+      measure(has_x, x, r, has_x ? s.figures.start : s.figures.b);
+    }
+    if (!is_clerk()) return;
+    if (!w.has_start) s.figures.start = s.figures.b;
+    open_round(s, w.rule, w.order);
   }
-  if (closes) block.measure(true, q, r, s.figures.trial);
-  if (thread_index() >= WARP) return;
-  f64 condition = closes ? condition_of(journal.lanczos, s.figures.pulse.iterations) : 0;
-  if (threadIdx.x == 0) {
+
+  DEVICE void close(const Rows& d) {
+    Rows x = {}, r;
+    EACH_TURN if (share.holds(k)) {
+      u32 i = share.row(k);
+      x[k] = w.out.at(i, 0) = trial_value(s, w.rule, w.has_start ? w.vectors[i] : 0, d[k]);
+    }
+    measure(true, x, r, s.figures.trial);
+  }
+
+  // The clerk takes in a meeting's totals, whose residual a slice has already tested if it is
+  // the first.
+  DEVICE void judge(const f64* totals, bool tests, bool steps) {
+    if (tests) end_iteration(s, journal, totals[SQUARE], totals[SCALED_SQUARE]);
+    if (steps && s.running()) cg_direction(s, totals[RHO]);
+    if (steps && s.running()) cg_step(s, journal, totals[CURVATURE], totals[CHANGE]);
+  }
+
+  // One slice. It has a meeting more than it has iterations, to test the last of them.
+  DEVICE void iterate(const Rows& scales, Rows& d, Rows& z, Rows& p) {
+    Rows diagonal = {}, weights = {}, untested = {}, q;
+    EACH_TURN if (share.holds(k)) {
+      diagonal[k] = 1 / scales[k];
+      weights[k] = w.rule.strict ? s.weight / w.sizes.at(share.row(k)) : 0;
+    }
+    spread(z);
+    for_halo([&](u32 at) { halo_z[at] = meetings.inbox[at]; });
+    if (!w.opens) spread(p);
+    const f64* totals = meetings.minutes.totals;
+    bool running;
+    for (u32 step = 0;; step++) {
+      __syncthreads();
+      if (is_clerk() && step > 0) judge(totals, step > 1, true);
+      share.multiply(q);
+      f64 own[VALUES] = {};
+      EACH_TURN if (k < share.turns) {
+        f64 change = scales[k] * q[k], r = diagonal[k] * z[k];
+        meetings.publish(k, change);
+        own[RHO] += r * z[k], own[SQUARE] += r * r, own[SCALED_SQUARE] += squared(weights[k] * r);
+        own[CURVATURE] += p[k] * q[k], own[OVERLAP] += z[k] * q[k], own[CHANGE] += change * q[k];
+        q[k] = change;
+      }
+      meetings.meet(own, true, Add());
+      running = s.running();
+      if (!running) break;
+      EACH_TURN if (k < share.turns) d[k] += untested[k];
+      if (step == w.iterations) break;
+      f64 rho = totals[RHO], alpha = rho / totals[CURVATURE];
+      f64 beta = max(0., (rho + alpha * (alpha * totals[CHANGE] - 2 * totals[OVERLAP])) / rho);
+      EACH_TURN if (k < share.turns && share.holds(k)) {
+        untested[k] = alpha * p[k], z[k] = fma(-alpha, q[k], z[k]);
+        share.x[share.local_row(k)] = p[k] = fma(beta, p[k], z[k]);
+      }
+      for_halo([&](u32 at) {
+        f64 &halo_p = share.x[share.count + at],
+            fresh = fma(-alpha, meetings.inbox[at], halo_z[at]);
+        halo_z[at] = fresh, halo_p = fma(beta, halo_p, fresh);
+      });
+    }
+    __syncthreads();
+    if (is_clerk() && running) judge(totals, true, false);
+    __syncthreads();
+  }
+
+  DEVICE void run() {
+    Rows scales = {}, d = {}, z = {}, p = {};
+    f64* saved = w.vectors + w.a.rows;
+    if (w.opens) open(z);
+    if (!w.opens && is_clerk()) s = *w.state;
+    __syncthreads();
+    EACH_TURN if (share.holds(k)) {
+      u32 i = share.row(k);
+      scales[k] = w.row_scale ? w.row_scale[i] : w.factor;
+      if (w.opens) {
+        p[k] = z[k] = z[k] * s.c[SCALE] * scales[k];
+      } else {
+        d[k] = saved[3 * i], z[k] = saved[3 * i + 1], p[k] = saved[3 * i + 2];
+      }
+    }
+    if (s.running()) iterate(scales, d, z, p);
+    bool closes = !s.running();
+    if (closes) close(d);
+    EACH_TURN if (!closes && share.holds(k)) {
+      u32 i = share.row(k);
+      saved[3 * i] = d[k], saved[3 * i + 1] = z[k], saved[3 * i + 2] = p[k];
+    }
+    if (blockIdx.x > 0 || threadIdx.x < WORKERS) return;
+    f64 condition = closes ? condition_of(journal.lanczos, s.figures.pulse.iterations) : 0;
+    if (!is_clerk()) return;
     s.figures.condition = condition;
     take_pulse(s);
     *w.state = s;
   }
+};
+
+template <bool ALONE>
+DEVICE void whole_cg(const Whole& w) {
+  __shared__ State state;
+  __shared__ Minutes minutes;
+  Share share(w.a, w.deal);
+  if (ALONE) {
+    share.load(w.a, [](u32 j) { return j; });
+  } else {
+    HaloMap map = share.map_halo(w.a);
+    map.list(share.halo_rows);
+    share.load(w.a, [&](u32 j) {
+      return j - share.first < share.count ? j - share.first : share.count + map.place_of(j);
+    });
+  }
+  f64* halo_z = share.x + w.deal.rows_per_block + w.deal.halo;
+  u32 set_size = Meetings<ALONE>::FOR_VALUES + w.a.rows;
+  Meetings<ALONE> meetings = {share, minutes, w.mailboxes, set_size, w.tag, halo_z + w.deal.halo};
+  Block<ALONE>{w, state, share, meetings, blockIdx.x == 0 ? w.journal : Journal{}, halo_z}.run();
 }
 
 KERNEL __launch_bounds__(WHOLE_THREADS, 1) solver_whole_block(const GRID_CONSTANT Whole w) {
@@ -336,4 +223,12 @@ KERNEL __launch_bounds__(WHOLE_THREADS, 1) solver_whole_block(const GRID_CONSTAN
 
 KERNEL __launch_bounds__(WHOLE_THREADS, 1) solver_whole_grid(const GRID_CONSTANT Whole w) {
   whole_cg<false>(w);
+}
+
+// Raises `most` to the entries and the halo of each block, given a deal with no room for either.
+KERNEL __launch_bounds__(WHOLE_THREADS)
+    solver_whole_survey(const CsrView<f64> a, const Deal deal, u32* most) {
+  Share share(a, deal);
+  share.map_halo(a);
+  if (threadIdx.x == 0) atomicMax(most, share.entries), atomicMax(most + 1, share.halo);
 }

@@ -37,13 +37,3 @@ DEVICE u64 mix_bits(u64 bits) {
   bits = (bits ^ bits >> 27) * 0x94d049bb133111ebull;
   return bits ^ bits >> 31;
 }
-
-// `for_each_row` for a layout that gives each row a thread.
-template <class Layout, class X, class Finish>
-DEVICE void thread_for_each_row(const Layout& a, X x, Finish finish) {
-  u32 step = gridDim.x * blockDim.x;
-  for (u32 i = blockIdx.x * blockDim.x + threadIdx.x; i - lane_index() < a.rows; i += step) {
-    auto sum = a.row(i, x);
-    if (i < a.rows) finish(i, sum);
-  }
-}

@@ -115,49 +115,81 @@ DEVICE void find_kinds(CsrView<T> a, const StencilLayout<T>& layout, u32 stride,
   const_cast<u8*>(layout.kinds)[i] = u8(kind);
 }
 
-// Calls visit(present, position in CSR, position in the slice) for each step of a lane's row.
+// Calls visit(entries, position in CSR, packet) at each step of a lane's row. After the row's end
+// the packets have no entries, and are another row's.
 template <class Visit>
 DEVICE void for_each_step(const u32* starts, u32 rows, Visit visit) {
-  u64 i = thread_index();
-  u32 first = i < rows ? starts[i] : 0, length = i < rows ? starts[i + 1] - first : 0;
-  u32 next = __shfl_sync(FULL_WARP, first, 0);
-  for (u32 k = 0; __any_sync(FULL_WARP, k < length); k++)
-    visit(k < length, first + k, take_step(next, k < length));
+  u32 i = thread_index(), first = starts[min(i, rows)], end = starts[min(i + 1, rows)];
+  u32 next = first_packet(__shfl_sync(FULL_WARP, first, 0), i - lane_index());
+  for (u32 k = first; __any_sync(FULL_WARP, k < end); k += PACKET)
+    visit(k < end ? min(end - k, u32(PACKET)) : 0, k, take_step(next, k < end, lane_index()));
 }
 
-KERNEL layout_slice_columns(const u32* starts, const u32* columns, u32 rows, u32* headers, u16* low,
-                            u16* high, u32* wide_slices) {
+// Numbers a slice's pages as they turn up. Each is held by the lane of that number.
+struct Pages {
+  u32 count = 0, own = 0;
+
+  DEVICE u32 number(bool present, u32 page) {
+    u32 number = 0;
+    for (u32 left = __ballot_sync(FULL_WARP, present); left && count <= WARP;) {
+      u32 sought = __shfl_sync(FULL_WARP, page, __ffs(left) - 1);
+      u32 holder = __ballot_sync(FULL_WARP, lane_index() < count && own == sought);
+      u32 found = holder ? __ffs(holder) - 1 : count++;
+      if (lane_index() == found) own = sought;
+      if (page == sought) number = found;
+      left &= ~__ballot_sync(FULL_WARP, page == sought);
+    }
+    return number;
+  }
+};
+
+KERNEL layout_slice_columns(const u32* starts, const u32* columns, u32 rows, u32* headers,
+                            Codes* low, Codes* high, u32* wide_slices) {
   u64 i = thread_index();
   if (i - lane_index() >= rows) return;
-  u32 pages = 0, own_page = 0, length = 0;
-  for_each_step(starts, rows, [&](bool present, u32 k, u32 place) {
-    u32 j = present ? columns[k] : 0, code = j % (1u << PAGE_BITS);
-    length += present;
-    for (u32 left = __ballot_sync(FULL_WARP, present); left && pages <= WARP;) {
-      u32 page = __shfl_sync(FULL_WARP, j >> PAGE_BITS, __ffs(left) - 1);
-      u32 holder = __ballot_sync(FULL_WARP, lane_index() < pages && own_page == page);
-      u32 number = holder ? __ffs(holder) - 1 : pages++;
-      if (lane_index() == number) own_page = page;
-      if (j >> PAGE_BITS == page) code |= number << PAGE_BITS;
-      left &= ~__ballot_sync(FULL_WARP, j >> PAGE_BITS == page);
+  Pages pages;
+  u32 length = 0;
+  auto read_packet = [&](u32 entries, u32 k) {
+    Pack<u32, PACKET> packet;
+#pragma unroll
+    for (int e = 0; e < PACKET; e++) packet.at[e] = e < entries ? columns[k + e] : 0;
+    return packet;
+  };
+  for_each_step(starts, rows, [&](u32 entries, u32 k, u32 packet) {
+    auto j = read_packet(entries, k);
+    Codes codes = {};
+#pragma unroll
+    for (int e = 0; e < PACKET; e++) {
+      u32 page = pages.number(e < entries, j.at[e] >> PAGE_BITS);
+      codes.at[e / 2] |= u16(page << PAGE_BITS | j.at[e] % (1u << PAGE_BITS)) << e % 2 * 16;
     }
-    if (present) low[place] = u16(code);
+    if (entries) low[packet] = codes;
+    length += entries;
   });
-  headers[i] = (pages > WARP ? WIDE_SLICE : own_page) | length << LENGTH_SHIFT;
-  if (pages <= WARP) return;
-  for_each_step(starts, rows, [&](bool present, u32 k, u32 place) {
-    if (present) low[place] = u16(columns[k]), high[place] = u16(columns[k] >> 16);
+  headers[i] = (pages.count > WARP ? WIDE_SLICE : pages.own) | length << LENGTH_SHIFT;
+  if (pages.count <= WARP) return;
+  for_each_step(starts, rows, [&](u32 entries, u32 k, u32 packet) {
+    auto j = read_packet(entries, k);
+    for (int e = 0; entries && e < PACKET; e += 2) {
+      low[packet].at[e / 2] = __byte_perm(j.at[e], j.at[e + 1], 0x5410);
+      high[packet].at[e / 2] = __byte_perm(j.at[e], j.at[e + 1], 0x7632);
+    }
   });
   if (lane_index() == 0) atomicAdd(wide_slices, 1u);
 }
 
 template <class T>
-DEVICE void slice_values(CsrView<T> a, T* values, u32* needs_f64) {
+DEVICE void slice_values(CsrView<T> a, Pack<T, PACKET>* values, u32* needs_f64) {
+  if (thread_index() - lane_index() >= a.rows) return;
   bool inexact = false;
-  for_each_step(a.starts, a.rows, [&](bool present, u32 k, u32 place) {
-    if (!present) return;
-    T value = values[place] = a.values[k];
-    inexact |= T(f32(value)) != value;
+  for_each_step(a.starts, a.rows, [&](u32 entries, u32 k, u32 packet) {
+    Pack<T, PACKET> own;
+#pragma unroll
+    for (int e = 0; e < PACKET; e++) {
+      own.at[e] = e < entries ? a.values[k + e] : T(0);
+      inexact |= T(f32(own.at[e])) != own.at[e];
+    }
+    if (entries) values[packet] = own;
   });
   if (__any_sync(FULL_WARP, inexact) && lane_index() == 0 && !*needs_f64) atomicOr(needs_f64, 1u);
 }
@@ -171,7 +203,7 @@ DEVICE void slice_values(CsrView<T> a, T* values, u32* needs_f64) {
                                u32 stride, u32 assigns, SmallSet* set) {                        \
     find_kinds(a, layout, stride, assigns, set);                                                \
   }                                                                                             \
-  KERNEL layout_slice_values_##T(CsrView<T> a, T* values, u32* needs_f64) {                     \
+  KERNEL layout_slice_values_##T(CsrView<T> a, Pack<T, PACKET>* values, u32* needs_f64) {       \
     slice_values(a, values, needs_f64);                                                         \
   }                                                                                             \
   KERNEL layout_narrow_##T(const T* values, u64 n, f64 scale, f32* narrow) {                    \

@@ -3,20 +3,33 @@
 
 #include "layouts.cuh"
 
-// y = weights (alpha A x + beta u) + gamma v. Any of `weights`, `u` and `v` may be null.
+constexpr int BLOCKS_PER_SM = 2;
+
+// y = alpha A x + beta u + gamma v, where `u` and `v` may be null.
 template <class T>
 struct Vectors {
   const T* x;
   T* y;
   const T* u;
   const T* v;
-  const T* weights;
-  u64 width;
   T alpha, beta, gamma, padding;
 
-  DEVICE void finish(u32 row, u64 at, T sum) const {
-    T first = u ? u[at] : T(0), second = v ? __ldg(v + at) : T(0);
-    T weight = weights ? __ldg(weights + row) : T(1);
-    y[at] = weight * (alpha * sum + beta * first) + gamma * second;
+  // The vectors are read as arrays of V, and place(i) is the element that belongs to row i.
+  template <class V, class Layout, class Crew, class Place>
+  DEVICE void multiply(const Layout& a, Crew crew, Place place, bool stores) const {
+    auto element = [&](const T* vector, u32 i) {
+      return reinterpret_cast<const V*>(vector)[place(i)];
+    };
+    struct Terms {
+      V u, v;
+    };
+    a.deal_rows(
+        crew, [&](u32 j) { return element(x, j); },
+        [&](u32 i) { return Terms{u ? element(u, i) : V(), v ? element(v, i) : V()}; },
+        [&](u32 i, V sum, const Terms& terms) {
+          V result = alpha * sum;
+          result += beta * terms.u, result += gamma * terms.v;
+          if (stores) reinterpret_cast<V*>(y)[place(i)] = result;
+        });
   }
 };

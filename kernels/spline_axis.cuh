@@ -28,6 +28,11 @@ DEVICE T not_a_number() {
   return T(__longlong_as_double(0x7ff8000000000000));
 }
 
+// Several kernels must give a point the same bits, so the compiler is left no choice of which
+// products to fuse with sums.
+DEVICE f32 times(f32 a, f32 b) { return __fmul_rn(a, b); }
+DEVICE f64 times(f64 a, f64 b) { return __dmul_rn(a, b); }
+
 // It never falls as x rises, which is all that the search relies on.
 DEVICE int bucket_of(f64 x, f64 low, f64 buckets_per_unit, int buckets) {
   return max(0, min(__double2int_rz((x - low) * buckets_per_unit), buckets - 1));
@@ -69,7 +74,7 @@ DEVICE int find_cell(const Axes& axes, const Axis& axis, f64 x) {
 DEVICE bool find_even_cell(const Axis& axis, f64 x, bool jumps, int& cell, f64& fraction) {
   f64 past = x - axis.origin, steps = floor(past * axis.steps_per_unit);
   cell = __double2int_rz(steps);
-  fraction = fma(-steps, axis.step, past) * axis.steps_per_unit;
+  fraction = times(fma(-steps, axis.step, past), axis.steps_per_unit);
   return cell >= axis.even_from && cell < axis.even_to && !(jumps && fabs(fraction - .5) > .499999);
 }
 
@@ -110,7 +115,7 @@ DEVICE void basis(const Knots& knots, int degree, int order, W (&weights)[MOST +
 #pragma unroll
     for (int r = 0; r < level; r++) {
       W share = weights[r] * knots.per_gap(r + 1 - level, r + 1);
-      weights[r] = carried - (differentiates ? slope : knots.past(r + 1)) * share;
+      weights[r] = fma(-(differentiates ? slope : knots.past(r + 1)), share, carried);
       carried = (differentiates ? slope : knots.past(r + 1 - level)) * share;
     }
     weights[level] = carried;
@@ -142,7 +147,7 @@ DEVICE void count_outside(Tally* tally, u64 point, int axis) {
 
 // Coordinate a of point p is `columns[a][p * stride]`.
 struct Points {
-  const void* columns[MOST_AXES + 1];
+  const void* columns[MOST_AXES];
   u32 stride, count, is_f32, padding;
 
   DEVICE f64 coordinate(int axis, u32 point) const {

@@ -11,7 +11,6 @@ struct Plans {
 constexpr int FACTOR_SEGMENT = 64;
 constexpr int FACTOR_WARM_UP = 64;
 constexpr int MOST_REACH = 1 << 14;
-constexpr f64 FORGOTTEN = 0x1p-60;
 
 // One axis' share of the work, and of the memory.
 struct AxisWork {
@@ -172,7 +171,7 @@ struct AxisWork {
     const f64* steps = factors + (direction < 0) * u64(plan.rows) * (BAND + 1);
     f64 bearing[BAND + 1] = {1};
     u32 reach = 0;
-    for (f64 left = 1; left > FORGOTTEN && reach < MOST_REACH; reach++, row -= direction) {
+    for (f64 left = 1; left > plan.forgotten && reach < MOST_REACH; reach++, row -= direction) {
       if (!plan.periodic && u32(row) >= u32(plan.rows)) break;
       const f64* step = steps + u64(wrap(row, plan.rows)) * (BAND + 1);
       f64 own = bearing[0];

@@ -5,24 +5,6 @@
 constexpr int THREADS = 64;
 // The steps whose loads are in flight together.
 constexpr int CHUNK = 16;
-// Lines with fewer neighbours than this in memory go through shared memory, to be read along.
-constexpr int NARROW = 8;
-
-struct Sweep {
-  u64 outer, inner;
-  i32 source_length, target_length, shift, direction, segments, segment_length;
-};
-
-// Where a row's input is along the source's axis, or -1 if it is 0.
-DEVICE int source_of(const Sweep& sweep, const AxisPlan& plan, bool descends, int row) {
-  if (plan.periodic) row = wrap(row, plan.rows);
-  if (u32(row) >= u32(plan.rows)) return -1;
-  if (sweep.direction < 0) return row;
-  int from_end = min(row, plan.rows - 1 - row);
-  if (from_end > 0 && from_end <= plan.conditions) return -1;
-  int node = max(0, min(row - plan.conditions, plan.nodes - 1));
-  return descends ? plan.nodes - 1 - node : node;
-}
 
 // A thread takes one segment of one line: y = scale x - sum of factor * earlier y.
 template <int BAND, class T>

@@ -143,7 +143,7 @@ def test_keys_and_servers_that_are_gone(start_server, monkeypatch):
 
 
 def test_a_terminal_shows_progress_and_ctrl_c_ends_the_job(remote):
-    write_system(100_000, diagonal=2)
+    write_system(400_000, diagonal=2)
     screen, terminal = pty.openpty()
     words = "solve A.mtx -o x.npy --preconditioner none --rtol 1e-14"
     environment = {**os.environ, "TERM": "xterm"}

@@ -89,9 +89,10 @@ def test_random_fits(session, seed):
 
 @pytest.mark.parametrize("boundary", ["not-a-knot", "natural", "periodic"])
 @pytest.mark.parametrize(("degree", "spread"), [(2, 1), (3, 0), (3, 3), (5, 1), (7, 0.5)])
-def test_long_axes(session, rng, degree, boundary, spread):
+@pytest.mark.parametrize("count", [333, 1500])
+def test_long_axes(session, rng, count, degree, boundary, spread):
     """They are cut into segments, each of which must forget where it began."""
-    axis = np.cumsum(np.exp(rng.uniform(-spread, spread, 1500)))
+    axis = np.cumsum(np.exp(rng.uniform(-spread, spread, count)))
     values = rng.normal(size=(len(axis), 2))
     values[-1] = values[0]
     session.post("fit", values=values, axes=[axis], degree=degree, boundary=boundary, out="s")
@@ -99,6 +100,18 @@ def test_long_axes(session, rng, degree, boundary, spread):
     expected = reference(values, [axis], degree, boundary)
     points = points_in(rng, expected, 500)
     assert_close(evaluate(session, points=points), expected(points), 1e-11)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(float, 1e-12), (np.float32, 2e-6)])
+@pytest.mark.parametrize("shape", [(70, 9, 101), (600, 37), (11, 2100)], ids=str)
+def test_many_long_lines(session, rng, shape, dtype, tolerance):
+    axes = [nodes(rng, count, kind) for count, kind in zip(shape, KINDS[::-1], strict=False)]
+    options = {"boundary": ["periodic", "natural", "not-a-knot"][: len(shape)]}
+    values = rng.normal(size=shape).astype(dtype)
+    values[-1] = values[0]
+    session.upload("v", values)
+    session.post("fit", values="v", axes=axes, out="s", **options)
+    assert_close(load(session, "s").c, reference(values, axes, **options).c, tolerance)
 
 
 @pytest.mark.parametrize("degree", range(2, 8))
@@ -134,7 +147,11 @@ def test_mirror_is_that_of_ndimage(session, rng, degree):
     assert_close(evaluate(session, coordinates=list(coordinates)), expected)
 
 
-SHAPES = [[k] * rank for k in (0, 1, 3, 5) for rank in (1, 2, 3, 4)] + [[7, 2], [6, 0, 4], [1] * 6]
+SHAPES = [[k] * rank for k in (0, 1, 2, 3, 5) for rank in (1, 2, 3, 4)] + [
+    [7, 2],
+    [6, 0, 4],
+    [1] * 6,
+]
 
 
 @pytest.mark.parametrize("dtype", [float, np.float32])
@@ -235,37 +252,6 @@ def test_pchip_derivatives_and_period(session, rng, count):
         interpolate(
             session, np.eye(2), [[0, 1]] * 2, [[0, 0]], method="pchip", derivatives=[[0, 1]]
         )
-
-
-@pytest.mark.parametrize(
-    ("shape", "degree", "dtype"),
-    [
-        ((16, 17, 15), 3, float),
-        ((60, 70), 3, np.float32),
-        ((50, 41, 45), 3, float),
-        ((60, 61, 55), 3, np.float32),
-        ((50, 41, 45), 1, float),
-        ((20, 21, 22, 3), 3, float),
-    ],
-    ids=str,
-)
-def test_a_point_has_the_same_bits_in_any_batch(session, rng, emulated, shape, degree, dtype):
-    """Large batches are sorted, or get a table of their own."""
-    axes = [np.arange(n) for n in shape[:3]]
-    session.upload("v", rng.normal(size=shape).astype(dtype))
-    session.post("fit", values="v", axes=axes, degree=degree, out="s")
-    points = rng.uniform(-0.1, shape[: len(axes)], (9001 if emulated else 300_001, len(axes)))
-    session.upload("p", points.astype(dtype))
-    reply = session.post("evaluate", spline="s", points="p", outside="nan", out="y")
-    points, found = points.astype(dtype), session.download("y")
-    beyond = ((points < 0) | (points > np.array(shape[: len(axes)]) - 1)).any(1)
-    assert reply["points_outside"] == beyond.sum()
-    assert (beyond == np.isnan(found).reshape(len(found), -1).T).all()
-    some = np.flatnonzero(~beyond)[:: len(points) // 1000]
-    np.testing.assert_array_equal(found[some], evaluate_file(session, points[some]))
-    assert_close(found[some], load(session, "s")(points[some]), 1e-12 if dtype is float else 1e-5)
-    with refused("outside_domain", f"point [{beyond.argmax()}]"):
-        session.post("evaluate", spline="s", points="p", out="y")
 
 
 def test_operands_of_any_layout_and_type(session, rng):

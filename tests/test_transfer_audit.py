@@ -22,7 +22,7 @@ def mixed_workload(session, rng):
     session.post("run", steps=[{"op": "dot", "x": [1, 2], "y": [3, 4]}], repeat=5)
     for preconditioner in "jacobi", "amg":
         session.post("solve", matrix="A", b="b", out="y", preconditioner=preconditioner)
-    session.request("POST", "matrices/A/solve", npy(np.ones(rows)), method="gmres").ok()
+    session.request("POST", "matrices/A/solve?method=gmres", npy(np.ones(rows))).ok()
     session.post("update-values", matrix="A", data=2 * matrix.tocsr().data)
     session.put("matrices/small", dense=[[4, 1], [1, 3]])
     session.post("solve", matrix="small", b=[[1, 0], [2, 1]], history=True)

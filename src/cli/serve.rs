@@ -80,7 +80,7 @@ impl Serve {
     pub fn run(self) -> Result<(), Failure> {
         self.start_logging()?;
         allow_all_descriptors();
-        share_malloc_arenas();
+        tune_malloc();
         let keys = self.keys()?;
         let device = Device::open(DeviceSettings {
             choice: self.device,
@@ -181,11 +181,16 @@ fn allow_all_descriptors() {
 }
 
 /// By default glibc makes eight arenas a core. Each keeps up to 64 MiB of freed memory, which no
-/// budget counts and `malloc_trim` does not release.
-fn share_malloc_arenas() {
+/// budget counts and `malloc_trim` does not release. At first it also gives back each freed chunk
+/// of an upload, only to fault the next one in.
+fn tune_malloc() {
     #[cfg(target_env = "gnu")]
-    // SAFETY: it takes no pointer, and no other thread has started.
-    unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 4)
-    };
+    for (setting, value) in [
+        (libc::M_ARENA_MAX, 4),
+        (libc::M_MMAP_THRESHOLD, 32 << 20),
+        (libc::M_TRIM_THRESHOLD, 32 << 20),
+    ] {
+        // SAFETY: it takes no pointer, and no other thread has started.
+        unsafe { libc::mallopt(setting, value) };
+    }
 }

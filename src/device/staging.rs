@@ -7,9 +7,9 @@ use crate::error::Result;
 use parking_lot::Mutex;
 
 pub(super) const BLOCK_BYTES: usize = 4 << 20;
-/// Pinning is slower than the network, so a GPU host keeps enough for a large download.
-const KEPT_PINNED: usize = 512;
-const KEPT_PLAIN: usize = 8;
+/// Pinning or faulting in fresh pages is slower than the network, so a busy server keeps enough
+/// for a large download.
+const MOST_KEPT: usize = 512;
 const PINNED_AT_START: usize = 8;
 
 enum Memory {
@@ -125,7 +125,7 @@ impl Drop for Block {
         let mut idle = self.device.blocks.0.lock();
         // Idle blocks are not reserved, so they must fit in what the budget leaves over.
         let spare = self.device.host_memory.limit() as usize / 8 / BLOCK_BYTES;
-        if idle.len() < gpu.map_or(KEPT_PLAIN, |_| KEPT_PINNED.min(spare).max(PINNED_AT_START)) {
+        if idle.len() < spare.clamp(PINNED_AT_START, MOST_KEPT) {
             idle.extend(memory);
         } else if let Some(memory) = memory {
             drop(idle);

@@ -7,14 +7,18 @@ use crate::limits::Limits;
 use crate::{ensure, error};
 use bytes::{Buf, Bytes};
 use bytesize::ByteSize;
-use futures_util::FutureExt;
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
 use parking_lot::Mutex;
 use std::io::{self, Read};
 use std::sync::Arc;
 use tokio::runtime::Handle;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
+
+/// The most that one read from a connection gives.
+pub const CHUNK_BYTES: usize = 1 << 20;
+const CHUNKS_AHEAD: usize = 3;
 
 pub struct Inbound {
     /// `None` once it has ended or failed.
@@ -88,13 +92,37 @@ impl Inbound {
         Ok((bytes, reservation))
     }
 
-    /// For a thread that may block. The call gives up its turn while it waits.
-    pub fn reader(self, call: &Call) -> impl Read {
-        Reader {
-            inbound: self,
+    /// Splits it for a thread that may block. The future feeds the pipe from its first read on, a
+    /// few chunks ahead, so that the socket never waits for that thread to wake.
+    pub fn pipe(mut self) -> (impl Future<Output = ()>, Pipe) {
+        let ((opens, opened), (sender, chunks)) = (oneshot::channel(), mpsc::channel(CHUNKS_AHEAD));
+        let feed = async move {
+            let mut goes_on = opened.await.is_ok();
+            while goes_on && let Ok(place) = sender.reserve().await {
+                let next = self.next().await;
+                goes_on = next.is_ok();
+                place.send(next);
+            }
+        };
+        let opens = Some(opens);
+        (feed, Pipe { opens, chunks })
+    }
+}
+
+pub struct Pipe {
+    opens: Option<oneshot::Sender<()>>,
+    chunks: mpsc::Receiver<Result<Option<Bytes>>>,
+}
+
+impl Pipe {
+    /// The call gives up its turn while it waits.
+    pub fn reader(self, call: &Call) -> Result<impl Read> {
+        Ok(Reader {
+            pipe: self,
             call,
             unread: Bytes::new(),
-        }
+            _ahead: call.reserve_host(CHUNKS_AHEAD * CHUNK_BYTES)?,
+        })
     }
 }
 
@@ -122,24 +150,22 @@ impl Drop for Inbound {
 }
 
 struct Reader<'c> {
-    inbound: Inbound,
+    pipe: Pipe,
     call: &'c Call,
     unread: Bytes,
+    _ahead: Reservation,
 }
 
 impl Read for Reader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.unread.is_empty() {
-            // Lets the connection reuse the last chunk's memory.
             self.unread = Bytes::new();
             self.call.checkpoint()?;
-            let runtime = self.inbound.runtime.clone();
-            let next = match self.inbound.next().now_or_never() {
-                Some(next) => next,
-                None => self
-                    .call
-                    .receiving(|| runtime.block_on(self.inbound.next())),
-            };
+            let Pipe { opens, chunks } = &mut self.pipe;
+            opens.take().map(|opens| opens.send(()));
+            let next =
+                (chunks.try_recv().ok()).or_else(|| self.call.receiving(|| chunks.blocking_recv()));
+            let next = next.unwrap_or_else(|| Err(error!(BadRequest, "the body broke off")));
             self.unread = next?.unwrap_or_default();
         }
         (&mut self.unread).reader().read(buffer)

@@ -299,11 +299,16 @@ impl Exchange {
             return self.call(|scope| work(scope, &mut &bytes[..]));
         }
         let admitted = service.admit()?;
-        let response = spawn_blocking(move || {
+        let (feed, pipe) = body.pipe();
+        let mut call = spawn_blocking(move || {
             let _admitted = admitted;
-            self.respond(|scope| work(scope, &mut body.reader(scope.call)))
+            self.respond(|scope| work(scope, &mut pipe.reader(scope.call)?))
         });
-        response.await.map_err(|_| super::problem::panicked())
+        let response = tokio::select! {
+            response = &mut call => response,
+            () = feed => call.await,
+        };
+        response.map_err(|_| super::problem::panicked())
     }
 
     /// Answers from the table alone, with no call.

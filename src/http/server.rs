@@ -1,7 +1,7 @@
 //! Listening, watching the device, and stopping.
 
 use super::agent::report_weight;
-use super::body::{Inbound, Parcel};
+use super::body::{CHUNK_BYTES, Inbound, Parcel};
 use super::routes::router;
 use super::service::{Service, Settings};
 use super::socket::Connection;
@@ -33,7 +33,6 @@ const TICKS_BEFORE_TRIM: u64 = 100;
 const FAREWELL: Duration = Duration::from_secs(2);
 const BACKLOG: u32 = 4096;
 const HEADER_BYTES: usize = 64 << 10;
-const READ_BUFFER_BYTES: usize = 1 << 20;
 /// They only move bytes. Calls take threads of their own.
 const MOST_WORKERS: usize = 8;
 
@@ -179,7 +178,7 @@ async fn converse(stream: TcpStream, router: Router, service: &'static Service, 
         .timer(TokioTimer::new())
         .header_read_timeout(limits.header_timeout)
         .max_header_size(HEADER_BYTES)
-        .max_buf_size(READ_BUFFER_BYTES)
+        .max_buf_size(CHUNK_BYTES)
         .serve_connection(TokioIo::new(connection), handle);
     if let Err(cause) = watcher.watch(conversation).await {
         tracing::debug!("a connection ended early: {cause}");

@@ -1,6 +1,7 @@
 //! What a matrix keeps from one solve to the next.
 
-use super::choice::first_method;
+use super::choice::{Costs, first_method};
+use super::deal::Deal;
 use super::driver::Solver;
 use super::options::{Kind, Method, Options, Report};
 use super::preconditioner::Preconditioner;
@@ -11,13 +12,14 @@ use crate::error::{Code, Result};
 use crate::sparse::Matrix;
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 #[derive(Default)]
 pub struct Cache {
     knowledge: Mutex<Knowledge>,
     /// Lets calls that want the same preconditioner at once share one, before any has succeeded.
     building: Mutex<[Weak<Preconditioner>; Kind::COUNT]>,
+    deal: OnceLock<Option<Deal>>,
 }
 
 /// The arrays are indexed by [`Kind`].
@@ -112,7 +114,11 @@ impl Cache {
     /// would use is refreshed now, which costs less than building it again.
     pub fn after_update(&self, call: &Call, matrix: &Matrix) -> Result<Self> {
         let old = self.knowledge.lock().clone();
-        let (cache, kind) = (Self::default(), old.pinned.unwrap_or(Kind::Amg));
+        let kind = old.pinned.unwrap_or(Kind::Amg);
+        let cache = Self {
+            deal: self.deal.clone(),
+            ..Self::default()
+        };
         let mut knowledge = Knowledge {
             spent: old.spent,
             paces: old.paces.map(|pace| pace.filter(|pace| pace.is_finite())),
@@ -128,7 +134,7 @@ impl Cache {
             }
         }
         if old.pinned.is_some() {
-            call.setup(|| prepare::equip(call, matrix, &mut knowledge))?;
+            call.setup(|| prepare::equip(cache.costs(call, matrix)?, &mut knowledge))?;
         }
         *cache.knowledge.lock() = knowledge;
         Ok(cache)
@@ -159,6 +165,19 @@ impl Cache {
             .filter(is_listed)
             .map(row)
             .collect()
+    }
+
+    pub(super) fn costs<'a>(&self, call: &'a Call, matrix: &'a Matrix) -> Result<Costs<'a>> {
+        if self.deal.get().is_none() && matrix.facts.asymmetry.is_none() {
+            // Calls that get here at once all find the same.
+            self.deal.set(Deal::survey(call, matrix)?).ok();
+        }
+        Ok(Costs {
+            call,
+            matrix,
+            deal: self.deal.get().copied().flatten(),
+            width: 1,
+        })
     }
 
     pub(super) fn build(

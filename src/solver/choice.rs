@@ -2,13 +2,13 @@
 //! by a clock, so the same history of calls gives the same choices.
 
 use super::cache::Knowledge;
+use super::deal::Deal;
 use super::narrow::Narrow;
 use super::options::{Kind, Method, Options, Status};
 use super::pace::Probe;
 use super::preconditioner::{Preconditioner, has_mixed_signs, sign};
-use super::state::Rule;
+use super::state::{MOST_COLUMNS, Rule};
 use super::steps::empty_row_size;
-use super::whole::Deal;
 use crate::amg::{self, Cost};
 use crate::device::Call;
 use crate::error;
@@ -36,6 +36,7 @@ pub struct Allowance {
 pub struct Costs<'a> {
     pub call: &'a Call,
     pub matrix: &'a Matrix,
+    pub deal: Option<Deal>,
     /// The right-hand sides that are solved together.
     pub width: usize,
 }
@@ -53,12 +54,12 @@ impl Costs<'_> {
     /// How the whole loop would run in one kernel, if it can.
     pub fn deal(&self, plan: Plan) -> Option<Deal> {
         let suits = plan.method == Method::Cg && plan.kind.is_diagonal() && self.width == 1;
-        Deal::of(self.call, self.matrix).filter(|_| suits)
+        self.deal.filter(|_| suits)
     }
 
     fn iteration_with(&self, plan: Plan, preconditioner: Cost) -> f64 {
         if let Some(deal) = self.deal(plan) {
-            return deal.micros(self.matrix);
+            return deal.micros();
         }
         let is_narrow = Narrow::suits(
             self.call,
@@ -90,6 +91,29 @@ impl Costs<'_> {
     pub fn jacobi_iteration(&self, method: Method) -> f64 {
         let (kind, bytes) = (Kind::Jacobi, 16 * self.matrix.csr.rows);
         self.iteration_with(Plan { method, kind }, Cost { bytes, launches: 0 })
+    }
+
+    /// How many of `count` right-hand sides to solve together, under a plan.
+    pub fn batch(&self, plan: Plan, count: usize) -> usize {
+        // About ten vectors a column must fit beside the matrix, and a quota does not move with load.
+        let affordable = self.call.budget().limit() as usize / (320 * self.matrix.csr.rows.max(1));
+        let widest = [MOST_COLUMNS, 8, 4]
+            .into_iter()
+            .find(|&width| width <= affordable);
+        let batch = widest.unwrap_or(1).min(count).max(1);
+        let together = self.for_columns(batch).jacobi_iteration(plan.method);
+        match self.deal(plan) {
+            Some(deal) if batch as f64 * deal.micros() < together => 1,
+            _ => batch,
+        }
+    }
+
+    pub fn for_columns(self, count: usize) -> Self {
+        let width = match count {
+            1 => 1,
+            _ => count.next_power_of_two().max(4),
+        };
+        Self { width, ..self }
     }
 
     /// A guess at a solve with multigrid, before there is a hierarchy.

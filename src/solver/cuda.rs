@@ -212,7 +212,7 @@ impl Steps for Cuda {
         if shape.width > 1 {
             let (from, to) = pair(&mut work.store.doubles, shape, p, q);
             operator.product(call, &work.store.scratch, from, to, Finish::Store)?;
-            return self.pass(work, Pass::of(&[q.term()]).dot(p).then(Step::CgStep));
+            return self.pass(work, Pass::of(&[q.term()]).dot(p).then(Step::CgAlpha));
         }
         work.cg_product(operator, p, q)
     }

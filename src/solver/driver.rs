@@ -8,7 +8,6 @@ use super::options::{Kind, Options, Outcome, Report};
 use super::pace::OPTIMISM;
 use super::preconditioner::Preconditioner;
 use super::round::{Engine, LONGEST_ROUND, Round, Start};
-use super::state::MOST_COLUMNS;
 use super::steps::Block;
 use super::stepwise::Stepwise;
 use super::whole::Whole;
@@ -19,8 +18,8 @@ use crate::sparse::Matrix;
 use std::sync::Arc;
 
 pub struct Solver<'a> {
-    pub call: &'a Call,
-    pub matrix: &'a Matrix,
+    /// For one right-hand side.
+    pub costs: Costs<'a>,
     cache: &'a Cache,
     pub knowledge: Knowledge,
     /// For a trial, which ends where a solve would move on to multigrid.
@@ -41,8 +40,7 @@ impl<'a> Solver<'a> {
             "the matrix has {rows} rows and {cols} columns, and only a square one can be solved"
         );
         Ok(Self {
-            call,
-            matrix,
+            costs: cache.costs(call, matrix)?,
             cache,
             knowledge,
             gives_up_after: None,
@@ -52,7 +50,7 @@ impl<'a> Solver<'a> {
     pub fn preconditioner(&mut self, kind: Kind) -> Result<Arc<Preconditioner>> {
         let preconditioner = match &mut self.knowledge.built[kind as usize] {
             Some(built) => built,
-            vacant => vacant.insert(self.cache.build(self.call, self.matrix, kind)?),
+            vacant => vacant.insert(self.cache.build(self.costs.call, self.costs.matrix, kind)?),
         };
         Ok(preconditioner.clone())
     }
@@ -64,44 +62,22 @@ impl<'a> Solver<'a> {
         x0: Option<Span<f64>>,
         mut x: SpanMut<f64>,
     ) -> Result<Report> {
-        let (call, matrix) = (self.call, self.matrix);
+        let Costs { call, matrix, .. } = self.costs;
         assert!(x.len() == b.len() && x0.is_none_or(|x0| x0.len() == b.len()));
         options.check()?;
         let stride = b.len().checked_div(matrix.csr.rows).unwrap_or(0);
-        // About ten vectors a column must fit beside the matrix, and a quota does not move with load.
-        let affordable = call.budget().limit() as usize / (320 * matrix.csr.rows.max(1));
-        let most = [MOST_COLUMNS, 8, 4]
-            .into_iter()
-            .find(|&width| width <= affordable)
-            .unwrap_or(1);
-        let (Plan { method, kind }, _) = Plan::first(
-            Costs {
-                call,
-                matrix,
-                width: 1,
-            },
-            &self.knowledge,
-            options,
-        )?;
+        let (plan, _) = Plan::first(self.costs, &self.knowledge, options)?;
+        let most = self.costs.batch(plan, stride);
         let mut report = Report {
-            method,
-            preconditioner: kind,
+            method: plan.method,
+            preconditioner: plan.kind,
             columns: Vec::new(),
         };
         let mut history_memory = call.reserve_host(0)?;
         for first in (0..stride).step_by(most) {
             let count = most.min(stride - first);
-            let width = if count == 1 {
-                1
-            } else {
-                count.next_power_of_two().max(4)
-            };
             let course = Course {
-                costs: Costs {
-                    call,
-                    matrix,
-                    width,
-                },
+                costs: self.costs.for_columns(count),
                 options,
                 round: Round {
                     rule: Default::default(),
@@ -172,7 +148,7 @@ impl<'a> Solver<'a> {
         plan: Plan,
         allowance: Option<Allowance>,
     ) -> Result<Option<Stint>> {
-        let (call, matrix, costs, options) = (self.call, self.matrix, course.costs, course.options);
+        let (costs @ Costs { call, matrix, .. }, options) = (course.costs, course.options);
         let is_optional = options.preconditioner == Kind::Auto && !plan.kind.is_diagonal();
         let preconditioner = match self.preconditioner(plan.kind) {
             Err(error) if is_optional && error.code == Code::OutOfMemory => return Ok(None),
@@ -222,7 +198,7 @@ impl<'a> Solver<'a> {
         if plan.kind == Kind::Jacobi {
             self.knowledge.spent += stint.iterations as f64 * micros;
         }
-        let each = Costs { width: 1, ..costs }.iteration(plan.method, &preconditioner);
+        let each = self.costs.iteration(plan.method, &preconditioner);
         let known = &mut self.knowledge.paces[plan.kind as usize];
         *known = pace(course, &stint, each).or(*known);
         Ok(Some(stint))

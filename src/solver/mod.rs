@@ -5,8 +5,8 @@
 //! anything, so one round is the rule, and more follow only where rounding or a breakdown ask.
 //!
 //! - `driver` follows the plans of `choice`, `course` runs their rounds, and `column` judges each.
-//! - `stepwise` runs a round from the passes of `krylov`, and `whole` runs one in a single kernel.
-//!   `narrow` gives CG single precision where that is faster.
+//! - `stepwise` runs a round from the passes of `krylov`, and `whole` runs one in a single kernel
+//!   if `deal` can share the rows out. `narrow` gives CG single precision where that is faster.
 //! - `steps` declares those passes, and `cpu` and `cuda` supply them.
 //! - `cache` is what a matrix keeps between solves, and `prepare` fills it.
 
@@ -16,6 +16,7 @@ mod column;
 mod course;
 mod cpu;
 mod cuda;
+mod deal;
 mod driver;
 mod krylov;
 mod narrow;

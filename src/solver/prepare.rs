@@ -8,9 +8,7 @@ use super::pace::OPTIMISM;
 use super::preconditioner::has_mixed_signs;
 use super::steps::steps;
 use super::stepwise::Stepwise;
-use crate::device::{Buffer, Call};
 use crate::error::{Code, Result};
-use crate::sparse::Matrix;
 use parking_lot::Mutex;
 use std::sync::Arc;
 
@@ -22,9 +20,9 @@ const HEALTHY: (f64, u64) = (2.0, 8);
 const LONGEST_TRIAL: f64 = 100.0;
 
 pub fn prepare(mut solver: Solver, asked: Kind) -> Result<Knowledge> {
-    let (call, matrix) = (solver.call, solver.matrix);
+    let costs = solver.costs;
     let (method, kind) = match asked {
-        Kind::Auto if matrix.csr.rows > 0 => Trials::new(&mut solver)?.winner()?,
+        Kind::Auto if costs.matrix.csr.rows > 0 => Trials::new(&mut solver)?.winner()?,
         Kind::Auto => (None, Kind::Jacobi),
         kind => (None, kind),
     };
@@ -35,12 +33,13 @@ pub fn prepare(mut solver: Solver, asked: Kind) -> Result<Knowledge> {
     };
     knowledge.built[kind as usize] = Some(solver.preconditioner(kind)?);
     drop(solver);
-    equip(call, matrix, &mut knowledge)?;
+    equip(costs, &mut knowledge)?;
     Ok(knowledge)
 }
 
 /// Gives the pinned preconditioner a workspace, so that its solves neither allocate nor record.
-pub fn equip(call: &Call, matrix: &Matrix, knowledge: &mut Knowledge) -> Result<()> {
+pub fn equip(costs: Costs, knowledge: &mut Knowledge) -> Result<()> {
+    let Costs { call, matrix, .. } = costs;
     let method = first_method(matrix, Method::Auto, knowledge.method)?;
     let pinned = knowledge
         .pinned
@@ -48,14 +47,7 @@ pub fn equip(call: &Call, matrix: &Matrix, knowledge: &mut Knowledge) -> Result<
     let Some(preconditioner) = pinned.filter(|_| matrix.csr.rows > 0) else {
         return Ok(());
     };
-    let (costs, kind) = (
-        Costs {
-            call,
-            matrix,
-            width: 1,
-        },
-        preconditioner.kind(),
-    );
+    let kind = preconditioner.kind();
     if costs.deal(Plan { method, kind }).is_none() {
         let engine = Stepwise::new(call, matrix, method, preconditioner, 1, 0)?.for_reuse();
         let bytes = engine.bytes();
@@ -68,8 +60,6 @@ struct Trials<'s, 'a> {
     solver: &'s mut Solver<'a>,
     costs: Costs<'a>,
     method: Method,
-    b: Buffer<f64>,
-    x: Buffer<f64>,
 }
 
 /// The counted work of a trial, or a forecast of it, and the method that it ended with.
@@ -81,26 +71,12 @@ struct Score {
 }
 
 impl<'s, 'a> Trials<'s, 'a> {
-    /// b is A times noise, so that even a singular system has a solution.
     fn new(solver: &'s mut Solver<'a>) -> Result<Self> {
-        let (call, matrix) = (solver.call, solver.matrix);
-        let (mut b, mut x) = (call.alloc(matrix.csr.rows)?, call.alloc(matrix.csr.rows)?);
-        steps(call).noise(call, x.span_mut())?;
-        matrix.multiply(call, x.span(), b.span_mut())?;
-        let (costs, method) = (
-            Costs {
-                call,
-                matrix,
-                width: 1,
-            },
-            first_method(matrix, Method::Auto, None)?,
-        );
+        let costs = solver.costs;
         Ok(Self {
             solver,
             costs,
-            method,
-            b,
-            x,
+            method: first_method(costs.matrix, Method::Auto, None)?,
         })
     }
 
@@ -126,10 +102,13 @@ impl<'s, 'a> Trials<'s, 'a> {
             max_iterations: iterations(self.costs.iteration(self.method, &preconditioner)),
             ..Options::default()
         };
-        let report = match self
-            .solver
-            .solve(&options, self.b.span(), None, self.x.span_mut())
-        {
+        // b is A times noise, so that even a singular system has a solution. It is made anew for
+        // each trial, to be out of the way while a set-up needs the memory.
+        let Costs { call, matrix, .. } = self.costs;
+        let (mut b, mut x) = (call.alloc(matrix.csr.rows)?, call.alloc(matrix.csr.rows)?);
+        steps(call).noise(call, x.span_mut())?;
+        matrix.multiply(call, x.span(), b.span_mut())?;
+        let report = match self.solver.solve(&options, b.span(), None, x.span_mut()) {
             // The entries are so large that the made-up b overflowed.
             Err(error) if error.code == Code::InvalidValue => return Ok(None),
             report => report?,

@@ -20,7 +20,7 @@ pub enum Step {
     /// Ends an iteration with the stopping test.
     Residual,
     CgDirection,
-    CgStep,
+    CgAlpha,
     CgResidualAndDirection,
     MinresOpen,
     MinresDiagonal,

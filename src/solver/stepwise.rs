@@ -57,7 +57,6 @@ impl Stepwise {
             method,
             expected: if kind == Kind::Amg { 6 } else { 32 },
             preconditioner,
-
             store,
             workspace,
             narrow,

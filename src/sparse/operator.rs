@@ -2,6 +2,7 @@
 
 use super::Csr;
 use super::layout::{Layout, MOST_SLOTS};
+use super::product::BLOCK_COLUMNS;
 use crate::device::{Arg, Buffer, Call, Launch};
 use crate::dtype::Real;
 use crate::error::Result;
@@ -20,7 +21,7 @@ pub struct Operator<T> {
 
 /// Where the pieces of a giant row meet. One serves all of a call's products.
 pub struct Scratch {
-    pub(super) partials: Buffer<f64>,
+    pub(super) partials: Buffer<[f64; BLOCK_COLUMNS]>,
     pub(super) arrivals: Buffer<u32>,
 }
 
@@ -136,11 +137,6 @@ impl<T: Real> Operator<T> {
         }
     }
 
-    /// Whether some rows are too long for one thread, and so for `row` and `for_each_entry`.
-    pub fn has_long_rows(&self) -> bool {
-        matches!(&self.layout, Layout::Rows(rows) if rows.has_long_rows())
-    }
-
     pub fn argument(&self, scratch: &Scratch) -> Packed {
         match &self.layout {
             Layout::Rows(rows) => rows.argument(scratch),
@@ -152,10 +148,19 @@ impl<T: Real> Operator<T> {
 
     /// The shape for a kernel that calls `for_each_row`, and its number of blocks.
     pub fn launch(&self, call: &Call, kernel: &str) -> Result<(Launch, usize)> {
+        self.launch_teams(call, kernel, 1)
+    }
+
+    pub(super) fn launch_teams(
+        &self,
+        call: &Call,
+        kernel: &str,
+        team: usize,
+    ) -> Result<(Launch, usize)> {
         let gpu = call.gpu().expect("kernels run on a GPU");
         let threads = match &self.layout {
-            Layout::Rows(rows) => rows.threads(),
-            _ => self.rows,
+            Layout::Rows(rows) => rows.threads(team),
+            _ => self.rows * team,
         };
         let mut blocks = threads.div_ceil(PRODUCT_THREADS).clamp(1, MOST_BLOCKS);
         if blocks > gpu.multiprocessors {

@@ -1,16 +1,17 @@
 //! Products of an [`Operator`] with vectors, fused with what usually follows.
 
-use super::layout::Layout;
 use super::{Operator, Packed, Scratch};
-use crate::device::{Call, Launch, Span, SpanMut};
+use crate::device::{ByValue, Call, Span, SpanMut};
 use crate::dtype::Real;
 use crate::error::Result;
 use rayon::prelude::*;
 
 /// The values that a CPU thread finishes at a time, while they are in its first cache.
 const CPU_CHUNK: usize = 1024;
-/// A block kernel takes this many vectors, in groups of four.
-const BLOCK_COLUMNS: usize = 16;
+/// A block kernel takes this many vectors.
+pub const BLOCK_COLUMNS: usize = 16;
+/// The widest load.
+const PACK_BYTES: usize = 16;
 
 /// What becomes of A x.
 #[derive(Clone, Copy)]
@@ -21,11 +22,6 @@ pub enum Finish<'a, T> {
     Add,
     /// y = b − A x
     Residual { b: Span<'a, T> },
-    /// y = x + weights · (b − A x), with one weight a row
-    Sweep {
-        b: Span<'a, T>,
-        weights: Span<'a, T>,
-    },
     /// y = alpha A x + beta u + gamma v, where the terms are (beta, u) and (gamma, v)
     Combine {
         alpha: T,
@@ -33,72 +29,53 @@ pub enum Finish<'a, T> {
     },
 }
 
-/// Every [`Finish`] as y = weights · (alpha A x + beta u) + gamma v, where u may be y itself.
+/// Every [`Finish`] as y = alpha A x + beta u + gamma v, where u may be y itself.
 struct Formula<'a, T> {
     alpha: T,
     terms: [Option<(T, Span<'a, T>)>; 2],
-    weights: Option<Span<'a, T>>,
     adds: bool,
 }
 
 impl<'a, T: Real> Formula<'a, T> {
-    fn of(finish: Finish<'a, T>, x: Span<'a, T>) -> Self {
+    fn of(finish: Finish<'a, T>) -> Self {
         let one = T::one();
-        let (alpha, terms, weights) = match finish {
-            Finish::Store | Finish::Add => (one, [None; 2], None),
-            Finish::Residual { b } => (-one, [Some((one, b)), None], None),
-            Finish::Sweep { b, weights } => (-one, [Some((one, b)), Some((one, x))], Some(weights)),
-            Finish::Combine { alpha, terms } => (alpha, terms, None),
+        let (alpha, terms) = match finish {
+            Finish::Store | Finish::Add => (one, [None; 2]),
+            Finish::Residual { b } => (-one, [Some((one, b)), None]),
+            Finish::Combine { alpha, terms } => (alpha, terms),
         };
         let adds = matches!(finish, Finish::Add);
-        Self {
-            alpha,
-            terms,
-            weights,
-            adds,
-        }
+        Self { alpha, terms, adds }
+    }
+
+    /// Those of x, y, u and v, or 0 for one that is absent.
+    fn addresses(&self, x: Span<T>, y: Span<T>) -> [u64; 4] {
+        let [u, v] = self.terms.map(|term| term.map(|(_, span)| span));
+        let u = if self.adds { Some(y) } else { u };
+        [Some(x), Some(y), u, v].map(|span| span.map_or(0, |span| span.address()))
     }
 
     /// A kernel's `Vectors<T>`, starting at one of the interleaved columns.
-    fn argument(&self, x: Span<T>, y: &SpanMut<T>, width: usize, column: usize) -> Packed {
-        let shifted = |span: Span<T>| span.address() + (column * size_of::<T>()) as u64;
-        let [u, v] = self
-            .terms
-            .map(|term| term.map_or(0, |(_, span)| shifted(span)));
-        let [beta, gamma] = self
-            .terms
-            .map(|term| term.map_or(T::one(), |(scale, _)| scale));
-        let (x, y) = (shifted(x), shifted(y.span()));
-        let weights = self.weights.map_or(0, |weights| weights.address());
-        let words = [
-            x,
-            y,
-            if self.adds { y } else { u },
-            v,
-            weights,
-            width as u64,
-        ];
-        Packed::of(&words).and(&[self.alpha, beta, gamma, T::zero()])
+    fn argument(&self, addresses: [u64; 4], column: usize) -> Packed {
+        let shift = (column * size_of::<T>()) as u64;
+        let [beta, gamma] = (self.terms).map(|term| term.map_or(T::one(), |(scale, _)| scale));
+        Packed::of(&addresses.map(|address| if address == 0 { 0 } else { address + shift })).and(&[
+            self.alpha,
+            beta,
+            gamma,
+            T::zero(),
+        ])
     }
 
-    /// Turns rows of A x, from row `first` on, into those of y.
-    fn apply_on_cpu(&self, first: usize, width: usize, y: &mut [T]) {
-        let add = |y: &mut [T], term: Option<(T, Span<T>)>| {
-            if let Some((scale, values)) = term {
-                let values = &values.host()[first * width..];
-                y.iter_mut().zip(values).for_each(|(y, &v)| *y += scale * v);
-            }
-        };
+    /// Turns elements of A x, from `first` on, into those of y.
+    fn apply_on_cpu(&self, first: usize, y: &mut [T]) {
         if self.alpha != T::one() {
             y.iter_mut().for_each(|y| *y *= self.alpha);
         }
-        add(y, self.terms[0]);
-        if let Some(weights) = self.weights {
-            for (y, &weight) in y.chunks_exact_mut(width).zip(&weights.host()[first..]) {
-                y.iter_mut().for_each(|y| *y *= weight);
-            }
+        for (scale, values) in self.terms.into_iter().flatten() {
+            let values = &values.host()[first..];
+            y.iter_mut().zip(values).for_each(|(y, &v)| *y += scale * v);
         }
-        add(y, self.terms[1]);
     }
 }
 
@@ -119,35 +96,40 @@ impl<T: Real> Operator<T> {
         }
         let width = y.len() / self.rows;
         assert!(x.len() == self.cols * width && y.len() == self.rows * width);
-        let formula = Formula::of(finish, x);
+        let formula = Formula::of(finish);
         if call.gpu().is_none() {
             self.product_on_cpu(x.host(), y.into_host(), &formula);
             return Ok(());
         }
-        let from = |column| formula.argument(x, &y, width, column);
-        let one_by_one = |matrix: Packed| {
+        let (matrix, addresses) = (self.argument(scratch), formula.addresses(x, y.span()));
+        if width == 1 {
             let kernel = format!("product_{}_{}", self.suffix(), T::DTYPE);
             let shape = self.launch(call, &kernel)?.0.early();
-            (0..width).try_for_each(|column| call.launch(&kernel, shape, &[&matrix, &from(column)]))
-        };
-        let matrix = self.argument(scratch);
-        if width == 1 {
-            return one_by_one(matrix);
+            return call.launch(&kernel, shape, &[&matrix, &formula.argument(addresses, 0)]);
         }
         let kernel = format!("block_product_{}_{}", self.suffix(), T::DTYPE);
+        let packed = (addresses.iter().chain([&((width * size_of::<T>()) as u64)]))
+            .all(|bytes| bytes.is_multiple_of(PACK_BYTES as u64));
+        let per_part = if packed {
+            PACK_BYTES / size_of::<T>()
+        } else {
+            1
+        };
         for column in (0..width).step_by(BLOCK_COLUMNS) {
-            let columns = (width - column).min(BLOCK_COLUMNS);
-            let threads = match &self.layout {
-                Layout::Rows(rows) => rows.block_threads(if columns > 4 { 4 } else { 1 }),
-                _ => self.rows,
-            };
-            let shape = Launch::each(threads).early();
-            call.launch(&kernel, shape, &[&matrix, &from(column), &(columns as u32)])?;
+            let count = (width - column).min(BLOCK_COLUMNS) / per_part;
+            let team = count.next_power_of_two();
+            let parts = [
+                width / per_part,
+                count,
+                team.ilog2() as usize,
+                packed.into(),
+            ];
+            let parts = ByValue(parts.map(|field| field as u32));
+            let shape = self.launch_teams(call, &kernel, team)?.0.early();
+            let vectors = formula.argument(addresses, column);
+            call.launch(&kernel, shape, &[&matrix, &vectors, &parts])?;
         }
-        match &self.layout {
-            Layout::Rows(rows) if rows.has_giant_rows() => one_by_one(rows.giants_only(scratch)),
-            _ => Ok(()),
-        }
+        Ok(())
     }
 
     fn product_on_cpu(&self, x: &[T], y: &mut [T], formula: &Formula<T>) {
@@ -159,7 +141,7 @@ impl<T: Real> Operator<T> {
                 y.clone_into(before);
             }
             self.rows_on_cpu(chunk * rows, x, y);
-            formula.apply_on_cpu(chunk * rows, width, y);
+            formula.apply_on_cpu(chunk * rows * width, y);
             y.iter_mut().zip(&*before).for_each(|(y, &old)| *y += old);
         });
     }

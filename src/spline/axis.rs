@@ -87,16 +87,27 @@ impl Axis {
         }
     }
 
-    /// The cell and the place in it, if `x` is among evenly spaced knots. Where the result `jumps`
-    /// at a knot, or a weight must be exactly 0 there, rounding must not decide, so this declines.
+    /// The cell, the place in it, and whether they hold, as they do among evenly spaced knots. Where
+    /// the result `jumps` at a knot, or a weight must be exactly 0 there, rounding must not decide.
     #[inline(always)]
-    pub fn find_even_cell(&self, x: f64, jumps: bool) -> Option<(usize, EvenKnots)> {
-        let (past, unit) = (x - self.origin, self.steps_per_unit);
-        let steps = (past * unit).floor();
-        let (cell, x) = (steps as i32, (past - steps * self.step) * unit);
-        let is_even = (self.even_from..self.even_to).contains(&cell);
-        (is_even && !(jumps && (x - 0.5).abs() > 0.499999))
-            .then_some((cell as usize, EvenKnots { x, unit }))
+    pub fn find_even_cell(&self, x: f64, jumps: bool) -> (usize, f64, bool) {
+        let past = x - self.origin;
+        let steps = (past * self.steps_per_unit).floor();
+        let fraction = (past - steps * self.step) * self.steps_per_unit;
+        let is_even = (steps >= self.even_from.into()) & (steps < self.even_to.into());
+        // Unlike `as`, this conversion has a SIMD form.
+        let cell = (steps + (1u64 << 52) as f64).to_bits() as u32 as usize;
+        (
+            cell,
+            fraction,
+            is_even & !(jumps & ((fraction - 0.5).abs() > 0.499999)),
+        )
+    }
+
+    #[inline(always)]
+    pub fn even_knots(&self, fraction: f64) -> EvenKnots {
+        let (x, unit) = (fraction, self.steps_per_unit);
+        EvenKnots { x, unit }
     }
 }
 
@@ -153,26 +164,42 @@ pub(super) trait Knots {
     fn basis(&self, degree: usize, order: usize) -> [f64; MOST_WIDTH] {
         let mut weights = [0.0; MOST_WIDTH];
         weights[0] = f64::from(order <= degree);
-        for level in 1..degree + 1 {
-            let differentiates = level + order > degree;
-            if level == 1 && !differentiates {
-                weights[1] = self.past(0) / self.gap(0, 1);
-                weights[0] = 1.0 - weights[1];
-                continue;
-            }
-            let (mut carried, slope) = (0.0, level as f64 * self.unit());
-            for (r, weight) in weights[..level].iter_mut().enumerate() {
-                let (from, to) = (r as isize + 1 - level as isize, r as isize + 1);
-                let share = *weight * self.gap(from, to).recip();
-                let factor = |knot| match differentiates {
-                    true => slope,
-                    false => self.past(knot),
-                };
-                (*weight, carried) = (carried - factor(to) * share, factor(from) * share);
-            }
-            weights[level] = carried;
-        }
+        // Written out, since the compiler does not unroll a triangle of loops.
+        self.raise::<1>(&mut weights, degree, order);
+        self.raise::<2>(&mut weights, degree, order);
+        self.raise::<3>(&mut weights, degree, order);
+        self.raise::<4>(&mut weights, degree, order);
+        self.raise::<5>(&mut weights, degree, order);
+        self.raise::<6>(&mut weights, degree, order);
+        self.raise::<7>(&mut weights, degree, order);
         weights
+    }
+
+    /// One step of the recurrence, if the degree has it.
+    #[inline(always)]
+    fn raise<const LEVEL: usize>(
+        &self,
+        weights: &mut [f64; MOST_WIDTH],
+        degree: usize,
+        order: usize,
+    ) {
+        let differentiates = LEVEL + order > degree;
+        if LEVEL == 1 && !differentiates {
+            weights[1] = self.past(0) / self.gap(0, 1);
+            weights[0] = 1.0 - weights[1];
+        } else if LEVEL <= degree {
+            let (mut carried, slope) = (0.0, LEVEL as f64 * self.unit());
+            for (to, weight) in (1..).zip(&mut weights[..LEVEL]) {
+                let from = to - LEVEL as isize;
+                let share = *weight * self.gap(from, to).recip();
+                let (falling, rising) = match differentiates {
+                    true => (slope, slope),
+                    false => (self.past(to), self.past(from)),
+                };
+                (*weight, carried) = (carried - falling * share, rising * share);
+            }
+            weights[LEVEL] = carried;
+        }
     }
 }
 

@@ -130,7 +130,7 @@ impl Column<'_> {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct KernelPoints {
-    pub columns: [u64; MOST_AXES + 1],
+    pub columns: [u64; MOST_AXES],
     pub stride: u32,
     count: u32,
     is_f32: u32,

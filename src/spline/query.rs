@@ -82,6 +82,10 @@ impl Query {
         element_count(&shape).map(|_| shape)
     }
 
+    pub(super) fn is_for_values(&self) -> bool {
+        self.derivatives == [Orders::default()]
+    }
+
     /// How many numbers each point gets.
     pub fn answer_len(&self) -> usize {
         self.answer_shape.iter().product()

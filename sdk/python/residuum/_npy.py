@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._transport import Body
+from ._transport import SMALL_BODY, Body
 
 _PIECE = 1 << 17
 
@@ -58,6 +58,8 @@ def _memory(array: NDArray[Any]) -> memoryview:
 def write(array: NDArray[Any]) -> Body:
     header = _header(array.dtype.str, array.shape, array.flags.fnc)
     pieces: Iterable[bytes | memoryview]
+    if array.nbytes <= SMALL_BODY - len(header):
+        return Body(header + array.tobytes("A"), len(header) + array.nbytes)
     if array.flags.forc:
         pieces = [_memory(array)]
     else:

@@ -17,24 +17,44 @@ from .errors import ResiduumError, ServerError, Unreachable
 
 # Well short of the server's 30 s, so that it does not close a connection as a request sets out.
 _LONGEST_REST = 15
+# Calls that follow each other this closely skip the check that the connection is still open.
+_UNCHECKED_REST = 0.001
+SMALL_BODY = 1 << 14
 # Unlike epoll, these take no descriptor of their own.
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _encode = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
 
 
 class Body(NamedTuple):
-    pieces: Iterable[bytes | memoryview]
+    pieces: bytes | Iterable[bytes | memoryview]
     length: int | None
 
 
+class _Plain(http.client.HTTPConnection):
+    """Sends a small body along with its headers, which saves the server a wake-up."""
+
+    rider = b""
+
+    def send(self, data: Any) -> None:
+        rider, self.rider = self.rider, b""
+        super().send(data + rider if rider else data)
+
+
+class _Secure(_Plain, http.client.HTTPSConnection):
+    pass
+
+
 class _Resting(NamedTuple):
-    connection: http.client.HTTPConnection
+    connection: _Plain
     process: int
     since: float
 
     def is_usable(self) -> bool:
-        if self.process != os.getpid() or time.monotonic() - self.since > _LONGEST_REST:
+        rest = time.monotonic() - self.since
+        if self.process != os.getpid() or rest > _LONGEST_REST:
             return False
+        if rest < _UNCHECKED_REST:
+            return True
         with _Selector() as selector:
             selector.register(self.connection.sock, selectors.EVENT_READ)
             has_closed = selector.select(0)
@@ -71,13 +91,12 @@ class Transport:
     def close(self) -> None:
         _close_all(self._resting)
 
-    def _connection(self) -> http.client.HTTPConnection:
+    def _connection(self) -> _Plain:
         with suppress(IndexError):
             while not (resting := self._resting.pop()).is_usable():
                 resting.connection.close()
             return resting.connection
-        is_plain = self._parts.scheme == "http"
-        kind = http.client.HTTPConnection if is_plain else http.client.HTTPSConnection
+        kind = _Plain if self._parts.scheme == "http" else _Secure
         return kind(self._parts.netloc, timeout=self._timeout)
 
     @contextmanager
@@ -102,6 +121,8 @@ class Transport:
             payload, headers["Content-Type"] = _encode(body).encode(), "application/json"
 
         connection, response = self._connection(), None
+        if isinstance(payload, bytes) and len(payload) <= SMALL_BODY:
+            connection.rider, payload, headers["Content-Length"] = payload, None, str(len(payload))
         try:
             # A server that stops reading has usually said why.
             with suppress(BrokenPipeError, ConnectionResetError):

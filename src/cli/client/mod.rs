@@ -84,6 +84,8 @@ impl Target {
             ledger = std::mem::take(&mut session.ledger);
             outcome
         });
+        // After a signal, which fails the work, this waits for the exit that it has begun.
+        drop(output::abandon());
         let text = match &outcome {
             _ if self.json => ledger.json(&outcome),
             Ok(result) => format!("{}\n\n{ledger}", describe(result)),

@@ -27,3 +27,6 @@ export function size(bytes) {
 }
 
 export const duration = (ms) => (ms < 1000 ? `${rounded(ms)} ms` : `${rounded(ms / 1000)} s`);
+
+/** With a true minus, at which no line breaks. */
+export const exponential = (number) => number.toExponential(1).replace("-", "−");

@@ -1,7 +1,7 @@
 // The page's state: a key, a session and a job. The first two last as long as the tab.
 
 import { Refusal, call, events, send } from "./api.js";
-import { byId, count, fill, size } from "./dom.js";
+import { byId, count, exponential, fill, size } from "./dom.js";
 import { showServer, showSession } from "./panels.js";
 import { plot } from "./plot.js";
 
@@ -83,7 +83,7 @@ async function follow(path, id) {
       plot(history);
       const where = residual === undefined
         ? `repeat ${repeat + 1}, step ${step + 1}`
-        : `iteration ${iteration}, residual ${residual.toExponential(1)}`;
+        : `iteration ${iteration}, residual ${exponential(residual)}`;
       fill("job", `Job ${id}, ${event.state ?? "running"}: ${event.error?.detail ?? where}`);
     }
   } finally {
@@ -118,7 +118,7 @@ async function solveFile(file) {
   if (!result) return;
   const { status, iterations, method, preconditioner, relative_residual } = figures;
   const how = `${count(iterations, "iteration")} of ${method}, preconditioner ${preconditioner}`;
-  fill("job", `${file.name} ${status}: ${how}, residual ${relative_residual.toExponential(1)}`);
+  fill("job", `${file.name} ${status}: ${how}, residual ${exponential(relative_residual)}`);
   byId("save").hidden = false;
   byId("save").onclick = act(() => save(`${path}/arrays/${out}/file`, `${out}.npy`));
 }

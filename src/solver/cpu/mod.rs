@@ -101,7 +101,7 @@ impl Steps for Cpu {
             add_products(&mut sums[1], q, q);
         });
         work.store
-            .take_steps(Step::CgStep, |column| sums_of(&totals, column));
+            .take_steps(Step::CgAlpha, |column| sums_of(&totals, column));
         Ok(())
     }
 

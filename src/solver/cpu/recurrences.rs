@@ -150,7 +150,7 @@ impl State {
             Step::None | Step::GmresSettle => Ok(()),
             Step::Residual => self.end_iteration(sums, journal),
             Step::CgDirection => self.cg_direction(sums.dot),
-            Step::CgStep => self.cg_step(sums, journal),
+            Step::CgAlpha => self.cg_step(sums, journal),
             Step::CgResidualAndDirection => {
                 self.end_iteration(sums, journal)?;
                 self.cg_direction(sums.dot)

@@ -4,7 +4,7 @@
 //! come in groups of 16 lanes, and each lane belongs to one column, since a width divides 16.
 
 use super::recurrences::Sums;
-use crate::dtype::Real;
+use crate::dtype::{Element, Real};
 use crate::solver::state::State;
 use crate::solver::steps::{Pass, empty_row_size};
 use crate::solver::store::{Shape, Store, Vector};
@@ -220,8 +220,8 @@ pub unsafe fn run_passes(
         let pass = &spread.pass;
         for (index, (term, &c)) in pass.terms.iter().zip(&spread.coefficients).enumerate() {
             either!(take(term.vector), from => match index {
-                0 => by_lanes(values, from, |lane, value, from| *value = c[lane] * f64::from(from)),
-                _ => by_lanes(values, from, |lane, value, from| *value += c[lane] * f64::from(from)),
+                0 => by_lanes(values, from, |lane, value, from| *value = c[lane] * from.as_f64()),
+                _ => by_lanes(values, from, |lane, value, from| *value += c[lane] * from.as_f64()),
             });
             if let (0, Some(scales)) = (index, pass.row_scale) {
                 by_rows(

@@ -66,31 +66,16 @@ impl<T: Real> Rows<T> {
         !self.long_rows[2].is_empty()
     }
 
-    /// How many threads it has work for.
-    pub fn threads(&self) -> usize {
+    /// How many threads it has work for, if a `team` of them takes each entry.
+    pub fn threads(&self, team: usize) -> usize {
         let for_long_rows = usize::from(self.has_long_rows()) * self.csr.entries() / AT_ONCE;
-        for_long_rows.max(self.csr.rows * lanes(&self.csr))
-    }
-
-    /// The threads of a product with several vectors, in which `share` lanes take each entry.
-    pub fn block_threads(&self, share: usize) -> usize {
-        let long_rows = self.long_rows[0].len() + self.long_rows[1].len();
-        long_rows * WARP + self.csr.rows * (share * lanes(&self.csr)).min(WARP)
+        (for_long_rows * team).max(self.csr.rows * (lanes(&self.csr) * team).min(WARP))
     }
 
     /// A kernel's `CsrLayout<T>`.
     pub fn argument(&self, scratch: &Scratch) -> Packed {
         let counts = self.long_rows.each_ref().map(Buffer::len);
-        self.part(scratch, self.csr.rows, counts)
-    }
-
-    /// A `CsrLayout<T>` whose `for_each_row` visits no other rows.
-    pub fn giants_only(&self, scratch: &Scratch) -> Packed {
-        self.part(scratch, 0, [0, 0, self.long_rows[2].len()])
-    }
-
-    fn part(&self, scratch: &Scratch, rows: usize, counts: [usize; 3]) -> Packed {
-        let (csr, giants) = (&self.csr, counts[2]);
+        let (csr, rows, giants) = (&self.csr, self.csr.rows, counts[2]);
         let slots = usize::from(giants > 0) * (csr.entries() / piece(csr) + giants);
         let lanes_log2 = lanes(csr).ilog2() as usize;
         let narrow = |size: usize| size as u32;

@@ -1,4 +1,4 @@
-//! Sliced ELL with 16-bit columns and no padding, for a GPU. `kernels/layout_sliced.cuh` describes
+//! Sliced ELL with 16-bit columns, for a GPU. `kernels/layout_sliced.cuh` describes
 //! the format.
 
 use super::narrow;
@@ -11,6 +11,8 @@ use std::sync::Arc;
 
 /// The longest row that a header can describe.
 pub const LONGEST: usize = 2047;
+/// A row's entries are stored in packets of this many, as in `kernels/layout_sliced.cuh`.
+const PACKET: usize = 2;
 
 struct Indices {
     rows: usize,
@@ -38,7 +40,9 @@ impl<T: Real> Sliced<T> {
     pub fn new(call: &Call, csr: &Csr<T>) -> Result<Option<Self>> {
         let (slices, wide) = (csr.rows.div_ceil(WARP), call.zeros::<u32>(1)?);
         let headers = call.alloc(slices * WARP)?;
-        let (low, high) = (call.alloc(csr.entries())?, call.alloc(csr.entries())?);
+        // Each row may have to fill a packet up, and a product may read one past the last.
+        let places = ((csr.entries() + csr.rows * (PACKET - 1)) / PACKET + 1) * PACKET;
+        let (low, high) = (call.alloc(places)?, call.alloc(places)?);
         let (starts, columns, rows) = (&*csr.starts, &*csr.columns, csr.rows as u32);
         let args: [&dyn Arg; _] = [starts, columns, &rows, &headers, &low, &high, &wide];
         call.launch("layout_slice_columns", Launch::each(csr.rows), &args)?;
@@ -62,7 +66,7 @@ impl<T: Real> Sliced<T> {
     }
 
     fn fill(call: &Call, indices: Arc<Indices>, csr: &Csr<T>) -> Result<Self> {
-        let (values, needs_f64) = (call.alloc(csr.entries())?, call.zeros::<u32>(1)?);
+        let (values, needs_f64) = (call.alloc(indices.low.len())?, call.zeros::<u32>(1)?);
         let kernel = format!("layout_slice_values_{}", T::DTYPE);
         let args: [&dyn Arg; _] = [&csr.view(), &values, &needs_f64];
         call.launch(&kernel, Launch::each(csr.rows), &args)?;

@@ -5,8 +5,8 @@
 
 mod cpu;
 mod cuda;
-mod locality;
 
+use super::axis::KernelAxes;
 use super::points::{Points, Slice};
 use super::query::{Orders, SET_OUTSIDE, Tally, unravel};
 use super::{MOST_AXES, Outside, Query, Spline};
@@ -14,7 +14,6 @@ use crate::array::Array;
 use crate::device::{Buffer, Call, SpanMut};
 use crate::error::Result;
 
-/// Sorting keeps a point's index beside its coordinates, and an f32 counts exactly this far.
 const MOST_POINTS: usize = 1 << 24;
 const DERIVATIVES_A_PASS: usize = 16;
 /// Enough for a value, gradient and Hessian on four axes.
@@ -74,9 +73,19 @@ struct Task<'a> {
     first_point: usize,
 }
 
+impl Task<'_> {
+    fn kernel_axes(&self) -> KernelAxes {
+        self.spline.lattice.for_kernel(self.query.outside)
+    }
+
+    fn result_bytes(&self) -> usize {
+        self.points.count * self.query.answer_len() * self.spline.dtype().size()
+    }
+}
+
 trait Steps {
-    /// About how many coefficients can be read between checkpoints.
-    fn reads_a_slice(&self) -> usize;
+    /// How many points can be taken between checkpoints.
+    fn points_a_slice(&self, stencil_len: usize, answer_len: usize) -> usize;
     fn evaluate(
         &self,
         call: &Call,
@@ -123,8 +132,8 @@ impl<'a> Evaluation<'a> {
         let (shape, count) = (query.result_shape(points.shape())?, points.count());
         let answer_bytes = query.answer_len() * spline.dtype().size();
         let mut result = call.alloc(count * answer_bytes)?;
-        let reads = spline.stencil_len().saturating_mul(query.answer_len());
-        let most = (steps.reads_a_slice() / reads).clamp(1, MOST_POINTS);
+        let most = steps.points_a_slice(spline.stencil_len(), query.answer_len());
+        let most = most.clamp(1, MOST_POINTS);
         let at_once = count.div_ceil(count.div_ceil(most).max(1)).max(1);
         for start in (0..count).step_by(at_once) {
             if start > 0 {

@@ -1,9 +1,10 @@
-//! The fitting steps on a GPU: `kernels/spline_prepare.cu` and `kernels/spline_sweep.cu`.
+//! The fitting steps on a GPU: `kernels/spline_prepare.cu`, `spline_sweep.cu` and `spline_solve.cu`.
 
 use super::plan::AxisPlan;
 use super::{Prepared, Steps, Survey, Sweep};
 use crate::array::{Array, Dense};
-use crate::device::{Arg, ByValue, Call, Launch, SpanMut};
+use crate::device::{Arg, ByValue, Call, Launch, Span, SpanMut};
+use crate::dtype::DType;
 use crate::error::Result;
 use crate::spline::MOST_AXES;
 use bytemuck::Zeroable;
@@ -17,10 +18,24 @@ const SWEEP_THREADS: usize = 64;
 const BUSY_THREADS: usize = 1 << 16;
 const SHORTEST_SEGMENT: i32 = 128;
 const MOST_BLOCKS: usize = 2048;
+/// The shared memory for a block's lines, which lets three blocks share a multiprocessor.
+const LINES_BYTES: usize = 72 << 10;
+/// The rows of a line in shared memory that one thread solves.
+const HELD_SEGMENT: usize = 32;
+
+/// How many lines of this length a block holds in shared memory, and in how many bytes.
+fn lines_held(rows: i32, dtype: DType) -> Option<(usize, usize)> {
+    let sizes = [32, 16, 8].map(|lines| (lines, (lines + 1) * rows as usize * dtype.size()));
+    sizes.into_iter().find(|&(_, bytes)| bytes <= LINES_BYTES)
+}
 
 pub(super) struct Cuda;
 
 impl Steps for Cuda {
+    fn sweeps_both_ways(&self, rows: i32, dtype: DType) -> bool {
+        lines_held(rows, dtype).is_some()
+    }
+
     fn segments(&self, lines: usize, rows: i32) -> i32 {
         ((BUSY_THREADS / lines) as i32)
             .min(rows / SHORTEST_SEGMENT)
@@ -54,24 +69,38 @@ impl Steps for Cuda {
     fn sweep(
         &self,
         call: &Call,
-        sweep: Sweep,
+        mut sweep: Sweep,
         (prepared, axis): (&mut Prepared, usize),
-        source: &Array,
+        (source, dtype): (Span<u8>, DType),
         target: SpanMut<u8>,
     ) -> Result<()> {
-        let (plan, threads) = (
-            prepared.plans[axis],
-            sweep.lines() * sweep.segments as usize,
-        );
+        let plan = prepared.plans[axis];
+        let (kernel, launch) = match lines_held(plan.rows, dtype) {
+            Some((lines, bytes)) if sweep.direction == 0 => {
+                let segments = (plan.rows as usize)
+                    .div_ceil(HELD_SEGMENT)
+                    .next_multiple_of(32 / lines);
+                (sweep.segments, sweep.segment_length) = (segments as i32, HELD_SEGMENT as i32);
+                let launch = Launch::new(sweep.lines().div_ceil(lines), lines * segments);
+                ("solve", launch.shared(bytes))
+            }
+            _ => {
+                let threads = sweep.lines() * sweep.segments as usize;
+                (
+                    "sweep",
+                    Launch::new(threads.div_ceil(SWEEP_THREADS), SWEEP_THREADS),
+                )
+            }
+        };
         call.launch(
-            &format!("spline_sweep_band{}_{}", plan.band, source.dtype()),
-            Launch::new(threads.div_ceil(SWEEP_THREADS), SWEEP_THREADS),
+            &format!("spline_{kernel}_band{}_{dtype}", plan.band),
+            launch,
             &[
                 &ByValue(sweep),
                 &ByValue(plan),
                 &prepared.factors(axis),
                 &prepared.facts.span().slice(axis..),
-                &source.bytes(),
+                &source,
                 &target,
             ],
         )

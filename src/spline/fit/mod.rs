@@ -2,10 +2,11 @@
 //!
 //! Interpolation is one banded system for each axis, shared by all the table's lines along it. It
 //! is factored once, with no pivoting, which B-spline collocation does not need. Then a forward and
-//! a backward sweep solve every line, so a fit reads and writes the table twice for each axis.
+//! a backward sweep solve every line. Where the device can keep lines near at hand between the two,
+//! a fit reads and writes the table once for each axis, and otherwise twice.
 //!
 //! A sweep forgets its past geometrically. The steps measure its reach, after which less than
-//! 2⁻⁶⁰ is left. Starting that much early lets a long line be cut into segments that run at once,
+//! rounding is left. Starting that much early lets a long line be cut into segments that run at once,
 //! and lets a periodic line go round instead of needing a cyclic solver.
 
 mod cpu;
@@ -37,7 +38,7 @@ struct Sweep {
     target_length: i32,
     /// Position `p` of the target is row `p - shift` of the system.
     shift: i32,
-    /// 1 reads values and applies the lower factor; -1 applies the upper.
+    /// 1 reads values and applies the lower factor; -1 applies the upper; 0 does both.
     direction: i32,
     segments: i32,
     segment_length: i32,
@@ -87,6 +88,8 @@ struct Prepared {
 }
 
 trait Steps {
+    /// Whether one sweep can go both ways along lines with so many rows.
+    fn sweeps_both_ways(&self, rows: i32, dtype: DType) -> bool;
     /// Into how many pieces a sweep cuts each line.
     fn segments(&self, lines: usize, rows: i32) -> i32;
     /// Fills all of `into`'s buffers. A faulty axis gets its `fault`, and nonsense.
@@ -97,7 +100,7 @@ trait Steps {
         call: &Call,
         sweep: Sweep,
         of: (&mut Prepared, usize),
-        source: &Array,
+        source: (Span<u8>, DType),
         target: SpanMut<u8>,
     ) -> Result<()>;
     fn survey_values(&self, call: &Call, values: &Array, survey: SpanMut<Survey>) -> Result<()>;
@@ -144,6 +147,26 @@ impl Prepared {
 
     fn factors(&self, axis: usize) -> Span<'_, f64> {
         self.factors.span().slice(self.plans[axis].first_factor..)
+    }
+
+    /// Runs the sweeps, to and fro between two tables.
+    fn solve(&mut self, call: &Call, values: &Array, sweeps: &[(usize, Sweep)]) -> Result<Array> {
+        let (dtype, mut shape) = (values.dtype(), values.shape().to_vec());
+        let (mut latest, mut spare) = (None::<Buffer<u8>>, None::<Buffer<u8>>);
+        for &(axis, sweep) in sweeps {
+            call.checkpoint()?;
+            shape[axis] = sweep.target_length as usize;
+            let bytes = element_count(&shape)? * dtype.size();
+            let mut target = match spare.filter(|spare| spare.len() == bytes) {
+                Some(spare) => spare,
+                None => call.alloc(bytes)?,
+            };
+            let source = (latest.as_ref().map_or(values.bytes(), Buffer::span), dtype);
+            steps(call).sweep(call, sweep, (self, axis), source, target.span_mut())?;
+            spare = latest.replace(target);
+        }
+        let table = latest.expect("each axis has a sweep");
+        Ok(Array::from_bytes(table, dtype, shape))
     }
 
     /// The checked axes of a table of this shape, and the first whose solve was not finite.
@@ -232,17 +255,24 @@ fn ensure_closed(call: &Call, values: &Array, axis: usize) -> Result<()> {
 }
 
 /// The sweeps that turn a table of this shape into coefficients, each with its axis.
-fn schedule(call: &Call, plans: &mut [AxisPlan], shape: &[usize]) -> Result<Vec<(usize, Sweep)>> {
+fn schedule(
+    call: &Call,
+    plans: &mut [AxisPlan],
+    shape: &[usize],
+    dtype: DType,
+) -> Result<Vec<(usize, Sweep)>> {
     let (mut shape, mut sweeps) = (shape.to_vec(), Vec::with_capacity(2 * MOST_AXES));
     for (axis, plan) in plans.iter_mut().enumerate() {
         let mut sweep = Sweep::along(&shape, axis);
         sweep.segments = steps(call).segments(sweep.lines(), plan.rows);
         plan.warms_up |= i32::from(sweep.segments > 1);
-        if plan.band > 0 {
+        if plan.band > 0 && steps(call).sweeps_both_ways(plan.rows, dtype) {
+            (sweep.direction, plan.warms_up) = (0, 1);
+        } else if plan.band > 0 {
             sweeps.push((axis, sweep.to(plan.rows)));
             (sweep.source_length, sweep.direction) = (plan.rows, -1);
-            sweep.shift = plan.periodic * (plan.degree / 2);
         }
+        sweep.shift = plan.periodic * (plan.degree / 2);
         sweeps.push((axis, sweep.to(plan.coefficients)));
         shape[axis] = plan.coefficients as usize;
         element_count(&shape)?;
@@ -271,25 +301,11 @@ impl Spline {
             );
             plans.push(AxisPlan::of_nodes(axis, nodes.len(), rule, method, dtype)?);
         }
-        let sweeps = schedule(call, &mut plans, values.shape())?;
+        let sweeps = schedule(call, &mut plans, values.shape(), dtype)?;
         let seams: Vec<_> = (0..plans.len()).filter(|&a| plans[a].has_seam()).collect();
         let mut prepared = Prepared::new(call, plans, axes)?;
         let values = values.packed(call, dtype)?;
-        let mut table = values.clone();
-        for (axis, sweep) in sweeps {
-            call.checkpoint()?;
-            let mut shape = table.shape().to_vec();
-            shape[axis] = sweep.target_length as usize;
-            let mut target = call.alloc(element_count(&shape)? * dtype.size())?;
-            steps(call).sweep(
-                call,
-                sweep,
-                (&mut prepared, axis),
-                &table,
-                target.span_mut(),
-            )?;
-            table = Array::from_bytes(target, dtype, shape);
-        }
+        let table = prepared.solve(call, &values, &sweeps)?;
         let (lattice, failed) = prepared.finish(call, table.shape())?;
         let is_pchip = method == Some(Method::Pchip);
         if failed.is_some() || is_pchip {

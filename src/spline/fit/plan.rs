@@ -78,6 +78,8 @@ pub(super) struct AxisPlan {
     pub period: f64,
     /// How far from even spacing, in steps, a knot may be without a trace in the results.
     pub evenness: f64,
+    /// The share of an earlier number that leaves no trace in a sweep.
+    pub forgotten: f64,
     pub nodes: i32,
     pub degree: i32,
     pub coefficients: i32,
@@ -139,6 +141,7 @@ impl AxisPlan {
     fn new(nodes: usize, degree: usize, coefficients: usize, dtype: DType) -> Self {
         Self {
             evenness: 0.5f64.powi(if dtype == DType::F32 { 26 } else { 42 }),
+            forgotten: 0.5f64.powi(if dtype == DType::F32 { 30 } else { 58 }),
             nodes: nodes as i32,
             degree: degree as i32,
             coefficients: coefficients as i32,

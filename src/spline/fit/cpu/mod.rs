@@ -5,8 +5,8 @@ mod prepare;
 use super::plan::{AxisFacts, AxisPlan};
 use super::{Prepared, Steps, Survey, Sweep};
 use crate::array::{Array, Dense};
-use crate::device::{Call, SpanMut};
-use crate::dtype::{Element, Real};
+use crate::device::{Call, Span, SpanMut};
+use crate::dtype::{DType, Element, Real};
 use crate::error::Result;
 use crate::spline::with_real;
 use prepare::Nodes;
@@ -21,6 +21,10 @@ const TASK: usize = 1 << 14;
 pub(super) struct Cpu;
 
 impl Steps for Cpu {
+    fn sweeps_both_ways(&self, _: i32, _: DType) -> bool {
+        false
+    }
+
     fn segments(&self, _: usize, _: i32) -> i32 {
         1
     }
@@ -43,7 +47,7 @@ impl Steps for Cpu {
         call: &Call,
         sweep: Sweep,
         (prepared, axis): (&mut Prepared, usize),
-        source: &Array,
+        (source, dtype): (Span<u8>, DType),
         target: SpanMut<u8>,
     ) -> Result<()> {
         let plan = &prepared.plans[axis];
@@ -54,8 +58,8 @@ impl Steps for Cpu {
             facts: prepared.facts.host()[axis],
             factors: &prepared.factors(axis).host()[skipped..],
         };
-        let is_finite = with_real!(source.dtype(), T => {
-            let (source, target) = (source.bytes().cast::<T>().host(), target.cast().into_host());
+        let is_finite = with_real!(dtype, T => {
+            let (source, target) = (source.cast::<T>().host(), target.cast().into_host());
             match plan.band {
                 0 => pass.run::<T, 0>(call, source, target),
                 2 => pass.run::<T, 2>(call, source, target),
@@ -70,10 +74,15 @@ impl Steps for Cpu {
     fn survey_values(&self, _: &Call, values: &Array, survey: SpanMut<Survey>) -> Result<()> {
         let survey = &mut survey.into_host()[0];
         with_real!(values.dtype(), T => {
-            let all = || values.bytes().cast::<T>().host().par_iter().with_min_len(TASK);
-            let finite = all().filter(|value| value.is_finite());
-            survey.largest = finite.map(|value| value.abs().as_f64()).reduce(|| 0.0, f64::max);
-            let fault = all().position_first(|value| !value.is_finite());
+            let runs = || values.bytes().cast::<T>().host().par_chunks(TASK).enumerate();
+            let finite = |run: &[T]| {
+                let magnitudes = run.iter().filter(|value| value.is_finite()).map(|v| v.abs());
+                magnitudes.fold(0.0, T::max).as_f64()
+            };
+            survey.largest = runs().map(|(_, run)| finite(run)).reduce(|| 0.0, f64::max);
+            let fault = runs().find_map_first(|(index, run)| {
+                Some(index * TASK + run.iter().position(|value| !value.is_finite())?)
+            });
             survey.not_finite = fault.map_or(0, |at| !at as u64);
         });
         Ok(())

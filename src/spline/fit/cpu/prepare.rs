@@ -10,7 +10,6 @@ pub(super) const MOST_BAND: usize = MOST_DEGREE - 1;
 /// Rows for each diagonal, after which elimination has forgotten where it began.
 const FACTOR_WARM_UP: i32 = 64;
 const MOST_REACH: u32 = 1 << 14;
-const FORGOTTEN: f64 = 1.0 / (1u64 << 60) as f64;
 /// The fewest rows that are worth another thread.
 const TASK: usize = 1 << 12;
 
@@ -196,7 +195,7 @@ fn reach(plan: &AxisPlan, factors: &[f64], start: i32, direction: i32) -> u32 {
     let of_row = |before: i32| {
         let (mut bearing, mut steps) = ([0.0; MOST_BAND + 1], before);
         bearing[0] = 1.0f64;
-        while bearing.iter().any(|b| b.abs() > FORGOTTEN) && steps < MOST_REACH as i32 {
+        while bearing.iter().any(|b| b.abs() > plan.forgotten) && steps < MOST_REACH as i32 {
             let row = (start - steps * direction).rem_euclid(plan.rows) as usize;
             let (own, step) = (bearing[0], &factors[row * (band + 1)..]);
             (0..band).for_each(|m| bearing[m] = bearing[m + 1] - own * step[m + 1]);

@@ -1,0 +1,80 @@
+"""Large batches, which a GPU sorts, or gives a table or a kernel of their own."""
+
+import numpy as np
+import pytest
+from checks import refused
+from splines import assert_close, evaluate_file, load, nodes
+
+HESSIAN = [[i, j, k] for i in range(3) for j in range(3 - i) for k in range(3 - i - j)]
+LAYOUTS = {
+    "scattered": lambda unit: unit,
+    "on a path": lambda unit: unit[0] + np.linspace(-1, 1, len(unit))[:, None] * unit[1],
+    "on a line": lambda unit: unit[:, :1] * unit[1],
+    "half at one point": lambda unit: np.where(unit[:, :1] < 0.5, unit, unit[0] / 2),
+}
+
+
+def case(shape, degree=3, dtype=float, components=(), layout="scattered", **query):
+    name = f"{shape} {degree} {np.dtype(dtype)} {components} {layout} {len(query)}"
+    return pytest.param(shape, degree, dtype, components, layout, query, id=name)
+
+
+@pytest.mark.parametrize(
+    ("shape", "degree", "dtype", "components", "layout", "query"),
+    [
+        case((16, 17, 15)),
+        case((50, 41, 45)),
+        case((50, 41, 45), layout="on a path"),
+        case((50, 41, 45), layout="on a line"),
+        case((50, 41, 45), layout="half at one point"),
+        case((60, 61, 55), dtype=np.float32),
+        case((4, 90, 300), outside="extrapolate"),
+        case((20, 21, 22), components=(3,)),
+        case((20, 21, 22), components=(2, 9)),
+        case((50, 41, 45), derivatives=HESSIAN, outside="clamp"),
+        case((40, 31, 35), 3, np.float32, (3,), derivatives=[[0, 1, 0], [1, 0, 1]]),
+        case((50, 41, 45), derivatives=[[0, 0, 0], [0, 3, 0], [0, 0, 0]]),
+        case((60, 70), dtype=np.float32),
+        case((60, 70), layout="on a path"),
+        case((330, 350)),
+        case((16, 17, 15), 1),
+        case((60, 70), 1, np.float32),
+        case((50, 41, 45), 1),
+        case((30, 31, 25), 5),
+        case((12, 13, 11, 9)),
+    ],
+)
+def test_a_point_has_the_same_bits_in_any_batch(
+    session, rng, emulated, shape, degree, dtype, components, layout, query
+):
+    if not emulated and np.prod(shape) > 90_000:
+        # The table must outgrow a real card's cache.
+        shape = [int(n * 56 ** (1 / len(shape))) for n in shape]
+    kinds = ["even", "uneven", "even", "descending"]
+    axes = [nodes(rng, count, kind) for count, kind in zip(shape, kinds, strict=False)]
+    session.upload("v", rng.standard_normal((*shape, *components), dtype))
+    session.post("fit", values="v", axes=axes, degree=degree, out="s")
+    low, high = np.transpose([(axis.min(), axis.max()) for axis in axes])
+    unit = LAYOUTS[layout](rng.random((9001 if emulated else 300_001, len(shape))))
+    points = (low + (1.02 * unit - 0.02) * (high - low)).astype(dtype)
+    points[77, -1] = np.nan
+    beyond = ((points < low) | (points > high)).any(1) & ~np.isnan(points).any(1)
+    query = {"outside": "nan"} | query
+    session.upload("p", points)
+    reply = session.post("evaluate", spline="s", points="p", out="y", **query)
+    assert reply["points_outside"] == beyond.sum()
+
+    found, some = session.download("y"), np.s_[:: len(points) // 1000]
+    valueless = np.isnan(points).any(1) | (beyond & (query["outside"] == "nan"))
+    assert (valueless == np.isnan(found).reshape(len(found), -1).T).all()
+    orders = query.get("derivatives", [[0] * len(shape)])
+    if "derivatives" in query:
+        query["derivatives"] = np.ravel(orders).tolist()
+    np.testing.assert_array_equal(found[some], evaluate_file(session, points[some], **query))
+    inside = np.flatnonzero(~beyond & ~valueless)[some]
+    spline, found = load(session, "s"), found.reshape(len(found), len(orders), *components)
+    for q, order in enumerate(orders):
+        expected = spline(points[inside], nu=order)
+        assert_close(found[inside, q], expected, 1e-12 if dtype is float else 1e-5)
+    with refused("outside_domain", f"point [{beyond.argmax()}]"):
+        session.post("evaluate", spline="s", points="p", out="y")
