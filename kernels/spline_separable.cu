@@ -92,33 +92,48 @@ struct Contraction {
   u64 components, spread, is_pchip;
 };
 
+// A thread applies its stencil at this many places along the outer axes, as in `separable/cuda.rs`.
+constexpr int SLABS = 8;
+
 template <class T>
 DEVICE void contract(const Contraction& shape, const Axis& axis, const Stencils& stencils,
                      const T* __restrict__ source, T* __restrict__ target) {
   u64 i = thread_index(), line = i / shape.inner, inner = i - line * shape.inner;
-  u64 outer = line / stencils.count, s = line - outer * stencils.count;
+  u64 group = line / stencils.count, s = line - group * stencils.count, outer = group * SLABS;
   if (outer >= shape.outer) return;
-  source += outer * shape.source_length * shape.inner + inner;
-  int first = __ldg(stencils.firsts + s);
+  int first = __ldg(stencils.firsts + s), slabs = min(shape.outer - outer, u64(SLABS));
+  u64 slab = shape.source_length * shape.inner;
+  source += outer * slab + inner;
   auto weight = [&](u32 j) { return __ldg(stencils.weights + j * stencils.count + s); };
-  f64 sum = 0;
-  if (first == NO_VALUE) {
-    sum = not_a_number<f64>();
-  } else if (shape.is_pchip) {
-    f64 y[4];
-    for (int j = 0; j < 4; j++) y[j] = source[pchip_node(axis, first, j) * shape.inner];
-    bool defined = y[1] == y[1];
-    sum = defined ? pchip({weight(0), weight(1), weight(2), weight(3)}, y, weight(4)) : y[1];
-  } else {
-#pragma unroll 4
-    for (u32 j = 0; j < stencils.width; j++) {
-      f64 share = weight(j);
-      sum += share * (share == 0 ? T(0) : source[(first + j) * shape.inner]);
-    }
-  }
   u64 to = (outer * shape.target_length + shape.first_stencil + s) * shape.inner + inner;
   if (shape.spread > 1) to += to / shape.components * shape.components * (shape.spread - 1);
-  target[to] = sum;
+  auto store = [&](int k, f64 sum) {
+    target[to + k * shape.target_length * shape.inner * shape.spread] = sum;
+  };
+  if (first == NO_VALUE) {
+    for (int k = 0; k < slabs; k++) store(k, not_a_number<f64>());
+  } else if (shape.is_pchip) {
+    for (int k = 0; k < slabs; k++) {
+      f64 y[4];
+      for (int j = 0; j < 4; j++)
+        y[j] = source[k * slab + pchip_node(axis, first, j) * shape.inner];
+      bool defined = y[1] == y[1];
+      store(k, defined ? pchip({weight(0), weight(1), weight(2), weight(3)}, y, weight(4)) : y[1]);
+    }
+  } else {
+    f64 sums[SLABS] = {};
+    for (u32 j = 0; j < stencils.width; j++) {
+      f64 share = weight(j);
+      const T* from = source + (first + j) * shape.inner;
+#pragma unroll
+      for (int k = 0; k < SLABS; k++)
+        sums[k] += share * (share != 0 && k < slabs ? from[k * slab] : T(0));
+    }
+#pragma unroll
+    for (int k = 0; k < SLABS; k++) {
+      if (k < slabs) store(k, sums[k]);
+    }
+  }
 }
 
 #define CONTRACT(T)                                                                            \

@@ -236,6 +236,12 @@ def test_many_right_hand_sides(session, rng, preconditioner, columns):
     np.testing.assert_allclose(x, spsolve(a, b), atol=1e-6 * abs(x).max())
 
 
+def test_a_matrix_large_enough_for_every_layout(session, rng):
+    a = problems.poisson(185, axes=2)
+    session.upload_matrix("A", a)
+    assert solve(session, a, rng.standard_normal((a.shape[0], 2)))[0] <= 12
+
+
 EDGE = 45
 WAVE = np.sin(np.arange(EDGE) / 7)[:, None] * np.ones(EDGE)
 CHANGES = {

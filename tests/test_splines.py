@@ -237,6 +237,25 @@ def test_local_methods(session, rng, method, rank):
     assert_close(found, expected(crossings(grid)))
 
 
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize("method", ["nearest", "linear", "pchip"])
+def test_local_methods_in_single_precision(session, rng, method, rank):
+    axes = [nodes(rng, 6, kind) for kind in KINDS[:rank]]
+    values = rng.standard_normal([6] * rank, np.float32)
+    session.upload("v", values)
+    points = np.transpose([rng.uniform(x.min(), x.max(), 20) for x in axes])
+    expected = RegularGridInterpolator(axes, values.astype(float), method)(points)
+    assert_close(interpolate(session, "v", axes, points, method=method), expected, 1e-6)
+
+
+@pytest.mark.parametrize("degree", [5, 7])
+def test_a_long_axis_in_single_precision(session, rng, degree):
+    axis, values = nodes(rng, 3000, "uneven"), rng.standard_normal(3000, np.float32)
+    session.upload("v", values)
+    session.post("fit", values="v", axes=[axis], degree=degree, out="s")
+    assert_close(load(session, "s").c, reference(values, [axis], degree).c, 1e-5)
+
+
 @pytest.mark.parametrize("count", [2, 3, 9])
 def test_pchip_derivatives_and_period(session, rng, count):
     axis, values = nodes(rng, count, "uneven"), rng.normal(size=count)

@@ -34,7 +34,7 @@ impl Cost {
 
     pub(super) fn of_product(operator: &Operator<f32>) -> Self {
         let mut cost = Self::of_vectors(2 * operator.rows + operator.cols, 1);
-        cost.bytes += operator.traffic();
+        cost.bytes += operator.effort();
         cost
     }
 }

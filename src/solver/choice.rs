@@ -74,7 +74,7 @@ impl Costs<'_> {
             Method::Bicgstab => (2, 30, 11),
             Method::Gmres => (1, 80, 8),
         };
-        let matrices = products * (self.matrix.operator.traffic() + preconditioner.bytes);
+        let matrices = products * (self.matrix.operator.effort() + preconditioner.bytes);
         let bytes =
             matrices * (self.width + 3) / 4 + 8 * vectors * self.matrix.csr.rows * self.width;
         self.micros(Cost {
@@ -121,7 +121,7 @@ impl Costs<'_> {
         let (rows, kind) = (self.matrix.csr.rows, Kind::Amg);
         let levels = (rows / 256).max(1).ilog2() as usize / 2;
         let cycle = Cost {
-            bytes: 3 * self.matrix.operator.traffic() + 200 * rows,
+            bytes: 3 * self.matrix.operator.effort() + 200 * rows,
             launches: 2 + 4 * levels,
         };
         MULTIGRID_ITERATIONS * self.iteration_with(Plan { method, kind }, cycle)

@@ -151,7 +151,7 @@ impl Preconditioner {
         let (bytes, launches) = match self {
             Self::None(_) => (0, 0),
             Self::Jacobi(inverse) => (2 * inverse.byte_len(), 0),
-            Self::BlockJacobi { inverse, .. } => (inverse.traffic() + 32 * inverse.rows, 2),
+            Self::BlockJacobi { inverse, .. } => (inverse.effort() + 32 * inverse.rows, 2),
             Self::Single(_, inner) => (inner.cost().bytes, inner.cost().launches + 1),
         };
         amg::Cost { bytes, launches }

@@ -119,6 +119,17 @@ impl<T: Real> Operator<T> {
         }
     }
 
+    /// The bytes that take as long to move as one product does. A CPU goes through CSR at a pace
+    /// set by its entries and rows, in either precision.
+    pub fn effort(&self) -> usize {
+        match &self.layout {
+            Layout::Rows(rows) if rows.csr.values.is_on_cpu() => {
+                12 * rows.csr.entries() + 100 * self.rows
+            }
+            _ => self.traffic(),
+        }
+    }
+
     /// The layout's name in `FOR_EACH_LAYOUT`.
     pub fn suffix(&self) -> &'static str {
         match self.layout {

@@ -57,13 +57,14 @@ pub fn count_upwards(call: &Call, len: usize) -> Result<Buffer<u32>> {
 
 /// Sorts keys that are all below `bound`, and their tags with them. Equal keys keep their order.
 pub fn sort(call: &Call, keys: &mut Buffer<u64>, tags: &mut Buffer<u32>, bound: u64) -> Result<()> {
-    let len = keys.len();
+    let (len, bits) = (
+        keys.len(),
+        u64::BITS - bound.saturating_sub(1).leading_zeros(),
+    );
     if call.gpu().is_none() {
-        // The pairs, and the merge sort's copy of them.
+        // The pairs, and at worst a merge sort's copy of them.
         let _memory = call.reserve_host(2 * len * size_of::<(u64, u32)>())?;
-        let unsorted = keys.host().par_iter().zip(tags.host());
-        let mut pairs: Vec<_> = unsorted.map(|(&key, &tag)| (key, tag)).collect();
-        pairs.par_sort_by_key(|pair| pair.0);
+        let pairs = sorted_pairs(keys.host(), tags.host(), bits);
         tabulate(keys, |at| pairs[at].0);
         tabulate(tags, |at| pairs[at].1);
         return call.checkpoint();
@@ -71,7 +72,6 @@ pub fn sort(call: &Call, keys: &mut Buffer<u64>, tags: &mut Buffer<u32>, bound: 
     let blocks = len.div_ceil(KEYS_PER_BLOCK);
     let (shape, mut counts) = (Launch::new(blocks, DIGITS), call.alloc(blocks * DIGITS)?);
     let (mut new_keys, mut new_tags) = (call.alloc::<u64>(len)?, call.alloc::<u32>(len)?);
-    let bits = u64::BITS - bound.saturating_sub(1).leading_zeros();
     for shift in (0..bits).step_by(DIGIT_BITS as usize) {
         call.launch("sort_count_digits", shape, &[keys, &len, &shift, &counts])?;
         exclusive_scan(call, counts.span_mut())?;
@@ -81,6 +81,23 @@ pub fn sort(call: &Call, keys: &mut Buffer<u64>, tags: &mut Buffer<u32>, bound: 
         swap(tags, &mut new_tags);
     }
     call.checkpoint()
+}
+
+/// Deals the pairs into short runs by their keys' leading bits, and sorts each run.
+fn sorted_pairs(keys: &[u64], tags: &[u32], bits: u32) -> Vec<(u64, u32)> {
+    let shift = bits.saturating_sub((keys.len() / 8).max(1).ilog2());
+    let run_of = |key: u64| (key >> shift) as usize;
+    let mut ends = vec![0; (1 << (bits - shift)) + 1];
+    keys.iter().for_each(|&key| ends[run_of(key) + 1] += 1);
+    (1..ends.len()).for_each(|run| ends[run] += ends[run - 1]);
+    let mut pairs = vec![(0, 0); keys.len()];
+    for (&key, &tag) in keys.iter().zip(tags) {
+        pairs[ends[run_of(key)]] = (key, tag);
+        ends[run_of(key)] += 1;
+    }
+    (pairs.par_chunk_by_mut(|a, b| run_of(a.0) == run_of(b.0)))
+        .for_each(|run| run.sort_by_key(|pair| pair.0));
+    pairs
 }
 
 /// The positions below `len` at which `chosen` holds, in order. On a GPU, `kernel` says so instead:

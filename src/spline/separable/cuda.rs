@@ -7,6 +7,9 @@ use crate::error::Result;
 use crate::spline::{Outside, Spline};
 use bytemuck::Zeroable;
 
+/// As in the kernel.
+const SLABS: usize = 8;
+
 impl Stencils {
     fn for_kernel(&self) -> ByValue<[u64; 4]> {
         let (count, width) = (self.count() as u64, self.width as u64);
@@ -65,7 +68,7 @@ impl Steps for Cuda {
     ) -> Result<()> {
         call.launch(
             &format!("spline_contract_{}", source.dtype()),
-            Launch::each(shape.outer * stencils.count() * shape.inner),
+            Launch::each(shape.outer.div_ceil(SLABS) * stencils.count() * shape.inner),
             &[
                 &ByValue(shape),
                 &ByValue(spline.lattice.axes[axis]),
