@@ -125,6 +125,15 @@ class Table:
         seconds = clock(lambda: ndimage.map_coordinates(values, points, **options))
         return {"peer": f"{name} map_coordinates", "peer_seconds": seconds * scaled}
 
+    def map_coordinates_from_host(self) -> dict[str, Any]:
+        """The table is resident. The points start on the host, and the values end there."""
+        name, xp, scipy, clock = self.library
+        ndimage, values = importlib.import_module(f"{scipy}.ndimage"), xp.asarray(self.values)
+        to_host = xp.asnumpy if self.bench.on_gpu else np.asarray
+        evaluate = functools.partial(ndimage.map_coordinates, prefilter=False, mode="mirror")
+        seconds = clock(lambda: to_host(evaluate(values, xp.asarray(self.points).T)))
+        return {"peer": f"{name} map_coordinates, with its copies", "peer_seconds": seconds}
+
     def spline_filter(self) -> dict[str, Any]:
         name, xp, scipy, clock = self.library
         ndimage, values = importlib.import_module(f"{scipy}.ndimage"), xp.asarray(self.values)
@@ -228,7 +237,8 @@ def batches(bench: Bench, session: Session) -> None:
     seconds = median_time(lambda: replies.append(session.request("POST", path, body).ok().body))
     table.check(from_npy(replies[-1])[-1000:], points[-1000:])
     rate = f"{(len(body) + len(replies[-1])) / seconds / 1e9:.2f} GB/s"
-    bench.add("evaluate", f"{table.name} {count:.0e} points", "npy", seconds, note=rate)
+    peer = table.map_coordinates_from_host()
+    bench.add("evaluate", f"{table.name} {count:.0e} points", "npy", seconds, note=rate, **peer)
     for fewer in [count // 10, count // 100, 1]:
         table.use_points(points[:fewer])
         table.add(f"{fewer:.0e} points", table.evaluate(), **table.map_coordinates())

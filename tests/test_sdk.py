@@ -14,7 +14,6 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
-from checks import eventually
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.interpolate import NdBSpline
 
@@ -305,8 +304,10 @@ def test_keys_limits_and_idle_connections(start_server, monkeypatch):
     with residuum.connect(memory_limit=1 << 20) as s:
         with pytest.raises(MemoryError):
             s.upload(np.ones(4 << 20))
-        with socket.create_connection(server.address) as later:
-            eventually(lambda: later.recv(100) == b"")
+        # The session's connection rests only once the refused body has been drained.
+        for _ in range(5):
+            with socket.create_connection(server.address) as later:
+                assert later.recv(100) == b""
         assert s.table() == {}
 
 

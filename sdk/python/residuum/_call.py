@@ -30,7 +30,8 @@ def _added(first: Any, second: Any) -> Any:
         return first
     if not dataclasses.is_dataclass(first):
         return first + second
-    sums = {name: _added(value, getattr(second, name)) for name, value in vars(first).items()}
+    names = (field.name for field in dataclasses.fields(first))
+    sums = {name: _added(getattr(first, name), getattr(second, name)) for name in names}
     return dataclasses.replace(first, **sums)  # type: ignore[type-var]
 
 

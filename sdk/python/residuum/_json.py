@@ -12,7 +12,7 @@ Model = TypeVar("Model")
 
 
 def load(model: type[Model], fields: Json) -> Model:
-    """Fields that only a newer server knows are left out."""
+    """Fields that only a newer server knows become plain attributes."""
     loaded: Model = _loader(model)(fields)  # type: ignore[arg-type, misc]
     return loaded
 
@@ -24,15 +24,7 @@ def _loader(hint: Any) -> Callable[[Any], Any] | None:
         # Numbers that are not finite come as text.
         return float
     if dataclasses.is_dataclass(hint):
-        parts = [(name, _loader(part)) for name, part in typing.get_type_hints(hint).items()]
-        model: Any = hint
-        return lambda fields: model(
-            **{
-                name: value if value is None or not convert else convert(value)
-                for name, convert in parts
-                if (value := fields.get(name, fields)) is not fields
-            }
-        )
+        return _dataclass_loader(hint)
     origin = typing.get_origin(hint)
     inner = [choice for choice in typing.get_args(hint) if choice is not NoneType]
     if origin is list and (convert := _loader(inner[0])):
@@ -40,3 +32,19 @@ def _loader(hint: Any) -> Callable[[Any], Any] | None:
     if origin in (UnionType, typing.Union) and len(inner) == 1:
         return _loader(inner[0])
     return None
+
+
+def _dataclass_loader(model: Any) -> Callable[[Json], Any]:
+    """It adopts the fields, which is faster than calling the model."""
+    hints = typing.get_type_hints(model)
+    parts = [(name, convert) for name, hint in hints.items() if (convert := _loader(hint))]
+
+    def load_one(fields: Json) -> Any:
+        loaded = object.__new__(model)
+        loaded.__dict__ = own = fields.copy()
+        for name, convert in parts:
+            if (value := own.get(name)) is not None:
+                own[name] = convert(value)
+        return loaded
+
+    return load_one
