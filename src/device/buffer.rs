@@ -127,10 +127,6 @@ impl<T: Pod> Buffer<T> {
         SpanMut::of(self.extent.part::<T>(range))
     }
 
-    pub fn is_on_cpu(&self) -> bool {
-        self.extent.on_cpu
-    }
-
     /// The elements themselves, for a `cpu.rs`.
     pub fn host(&self) -> &[T] {
         self.span().host()

@@ -121,7 +121,10 @@ impl Costs<'_> {
         let (rows, kind) = (self.matrix.csr.rows, Kind::Amg);
         let levels = (rows / 256).max(1).ilog2() as usize / 2;
         let cycle = Cost {
-            bytes: 3 * self.matrix.operator.effort() + 200 * rows,
+            bytes: match self.call.gpu() {
+                Some(_) => 3 * self.matrix.operator.effort() + 200 * rows,
+                None => 5 * self.matrix.csr.bytes() + 400 * rows,
+            },
             launches: 2 + 4 * levels,
         };
         MULTIGRID_ITERATIONS * self.iteration_with(Plan { method, kind }, cycle)

@@ -13,10 +13,11 @@ use parking_lot::Mutex;
 use std::sync::Arc;
 
 /// Where a Jacobi iteration costs more than this, full trials would take too long for a first look.
-const COSTLY_MICROS_ON_GPU: f64 = 30.0;
-const COSTLY_MICROS_ON_CPU: f64 = 500.0;
-/// Multigrid that gains this many digits in this many iterations has no rival.
-const HEALTHY: (f64, u64) = (2.0, 8);
+const COSTLY_MICROS: f64 = 30.0;
+/// Multigrid that gains this many digits in this many iterations has no rival. On the CPU, small
+/// and stiff matrices count as costly too, and their first digits come easily.
+const HEALTHY_ON_GPU: (f64, u64) = (2.0, 8);
+const HEALTHY_ON_CPU: (f64, u64) = (4.0, 10);
 /// The first full trial may cost this many typical multigrid solves.
 const LONGEST_TRIAL: f64 = 100.0;
 
@@ -140,14 +141,15 @@ impl<'s, 'a> Trials<'s, 'a> {
             self.costs.multigrid_solve(self.method),
         );
         let within = |work: f64| move |each: f64| (work / each) as u64 + 1;
-        let costly = (self.costs.call.gpu()).map_or(COSTLY_MICROS_ON_CPU, |_| COSTLY_MICROS_ON_GPU);
-        if self.costs.jacobi_iteration(self.method) > costly && !has_mixed_signs(facts) {
+        let (digits, iterations) =
+            (self.costs.call.gpu()).map_or(HEALTHY_ON_CPU, |_| HEALTHY_ON_GPU);
+        if self.costs.jacobi_iteration(self.method) > COSTLY_MICROS && !has_mixed_signs(facts) {
             self.solver.gives_up_after = Some(self.costs.allowance(self.method, typical));
             let jacobi = self.run(Kind::Jacobi, DIGITS, |_| u64::MAX)?;
             self.solver.gives_up_after = None;
             if jacobi.is_some_and(|score| !score.finished && score.method == self.method)
                 && self
-                    .run(Kind::Amg, HEALTHY.0, |_| HEALTHY.1)?
+                    .run(Kind::Amg, digits, |_| iterations)?
                     .is_some_and(|score| score.finished)
             {
                 return Ok((None, Kind::Amg));

@@ -17,6 +17,7 @@ pub struct Operator<T> {
     pub rows: usize,
     pub cols: usize,
     pub(super) layout: Layout<T>,
+    on_cpu: bool,
 }
 
 /// Where the pieces of a giant row meet. One serves all of a call's products.
@@ -72,6 +73,7 @@ impl<T: Real> Operator<T> {
             rows: csr.rows,
             cols: csr.cols,
             layout: Layout::choose(call, csr, symmetric)?,
+            on_cpu: call.gpu().is_none(),
         })
     }
 
@@ -90,6 +92,7 @@ impl<T: Real> Operator<T> {
             rows: self.rows,
             cols: self.cols,
             layout,
+            on_cpu: self.on_cpu,
         }
     }
 
@@ -119,13 +122,14 @@ impl<T: Real> Operator<T> {
         }
     }
 
-    /// The bytes that take as long to move as one product does. A CPU goes through CSR at a pace
-    /// set by its entries and rows, in either precision.
+    /// The bytes that take as long to move as one product does. A CPU's pace is set by entries
+    /// and rows too, in either precision.
     pub fn effort(&self) -> usize {
+        let along = |offsets: &[i32]| self.traffic() + 4 * offsets.len() * self.rows;
         match &self.layout {
-            Layout::Rows(rows) if rows.csr.values.is_on_cpu() => {
-                12 * rows.csr.entries() + 100 * self.rows
-            }
+            Layout::Rows(rows) if self.on_cpu => 12 * rows.csr.entries() + 100 * self.rows,
+            Layout::Diagonals(diagonals) if self.on_cpu => along(&diagonals.offsets),
+            Layout::Stencil(stencil) if self.on_cpu => along(&stencil.offsets),
             _ => self.traffic(),
         }
     }

@@ -58,11 +58,17 @@ impl Dialect {
             return Err(bad_line(number, what));
         }
         let columns = filled(separator, line).count();
-        let mut has_header = false;
+        let (mut has_header, mut leaves_labels) = (false, None);
         for above in lines.clone().take_while(|&(number, _)| number < first_row) {
             check_heading(above, separator, columns)?;
             check_named_columns(above, line, separator)?;
+            let labels = !has_header && is_header_over_labels(above.1, line, separator);
+            leaves_labels = labels.then_some(above.0);
             has_header = filled(separator, above.1).count() == columns;
+        }
+        if let Some(number) = leaves_labels {
+            let what = "the first column has no name, so it may be the row labels that pandas and R write: save without them (`index=False`, `row.names=FALSE`), or name the column";
+            return Err(bad_line(number, what));
         }
         let rows = lines.skip_while(|&(number, _)| number < first_row);
         if stated.is_none() && !has_header {
@@ -171,6 +177,16 @@ fn check_named_columns((number, header): Line, row: &[u8], separator: Separator)
         }
         _ => Ok(()),
     }
+}
+
+/// pandas and R's `write.csv` leave the header's first cell empty. `write.table` leaves it out, and
+/// quotes the labels.
+fn is_header_over_labels(header: &[u8], row: &[u8], separator: Separator) -> bool {
+    let starts_empty = |line| separator.cells(line).next().is_some_and(<[u8]>::is_empty);
+    let quotes_one =
+        row.starts_with(b"\"") && row.iter().filter(|&&byte| byte == b'"').count() == 2;
+    filled(separator, header).count() + 1 == filled(separator, row).count()
+        && (quotes_one || starts_empty(header) && !starts_empty(row))
 }
 
 fn is_digits(bytes: &[u8]) -> bool {
