@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 import scipy.io
-import scipy.sparse
 
 from harness import ROOT, binary, from_npy, npy
 
 from .measure import Bench, check_close, median_time
+from .problems import poisson
 from .wire import caller
 
 sys.path.append(str(ROOT / "sdk/python"))
@@ -42,17 +42,9 @@ def in_turn(works: list[Callable[[], Any]], rounds: int) -> list[float]:
     return list(map(statistics.median, times))
 
 
-def laplacian(side: int, axes: int) -> Any:
-    line = scipy.sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(side, side))
-    matrix = line
-    for _ in range(axes - 1):
-        matrix = scipy.sparse.kronsum(matrix, line)
-    return matrix.tocsr()
-
-
 def small_calls(bench: Bench, session: residuum.Session) -> None:
     """The peer does the least that it can: its request is ready, and its answer is not parsed."""
-    matrix, x = laplacian(16, 1), np.arange(16.0)
+    matrix, x = poisson(16, axes=1), np.arange(16.0)
     A, b = session.upload(matrix, "A").prepare("jacobi"), matrix @ x
     resident, spline = session.upload(b, "b"), session.fit(x, [x], name="s")
     bare, base = caller(bench.server.address), f"/v1/sessions/{session.id}"
@@ -105,7 +97,7 @@ def transfers(bench: Bench, session: residuum.Session) -> None:
 def command_line(bench: Bench, folder: Path) -> None:
     """From starting a process to its result on disk."""
     side = 8 if bench.quick else 80 if bench.on_gpu else 48
-    matrix = laplacian(side, 3)
+    matrix = poisson(side)
     b = np.random.default_rng(1).random(side**3)
     scipy.io.mmwrite(folder / "A.mtx", matrix)
     np.save(folder / "b.npy", b)
