@@ -31,26 +31,20 @@ struct DiagonalsLayout : WholeRows<DiagonalsLayout<T>, T> {
 
   DEVICE int head(u32) const { return 0; }
 
-  template <class Crew, class X, class V, int ROWS>
-  DEVICE void sum_rows(Crew, const u32* i, const int*, X x, V (&sums)[ROWS]) const {
+  template <class Crew, class X, class V>
+  DEVICE void sum_rows(Crew, const u32* i, const int*, X x, V (&sums)[1]) const {
 #pragma unroll 1
     for (u32 t = 0; t < terms; t += TERM_GROUP) {
-      T v[TERM_GROUP][ROWS];
-      decltype(x(0u)) at[TERM_GROUP][ROWS];
+      T v[TERM_GROUP];
+      decltype(x(0u)) at[TERM_GROUP];
 #pragma unroll
       for (int u = 0; u < TERM_GROUP; u++) {
-#pragma unroll
-        for (int r = 0; r < ROWS; r++) {
-          u32 j = i[r] + offsets[t + u];
-          v[u][r] = 0, at[u][r] = {};
-          if (j < cols) v[u][r] = __ldg(values + (places[t + u] + i[r])), at[u][r] = x(j);
-        }
+        u32 j = i[0] + offsets[t + u];
+        v[u] = 0, at[u] = {};
+        if (j < cols) v[u] = __ldg(values + (places[t + u] + i[0])), at[u] = x(j);
       }
 #pragma unroll
-      for (int u = 0; u < TERM_GROUP; u++) {
-#pragma unroll
-        for (int r = 0; r < ROWS; r++) add_product(sums[r], v[u][r], at[u][r]);
-      }
+      for (int u = 0; u < TERM_GROUP; u++) add_product(sums[0], v[u], at[u]);
     }
   }
 };

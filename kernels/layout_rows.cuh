@@ -70,9 +70,9 @@ struct RowLoops {
 
 // For a layout that gives a whole row to a thread or a team. It supplies:
 //
-//   ROWS<V>                           How many rows a thread has in flight.
-//   head(i)                           What the row's other loads depend on. It is read a turn
-//   ahead. sum_rows(crew, i, heads, x, sums) Adds up the rows i[0], i[1] and so on.
+// - ROWS<V>: how many rows a thread has in flight.
+// - head(i): what the row's other loads depend on. It is read a turn ahead.
+// - sum_rows(crew, i, heads, x, sums): adds up the rows i[0], i[1] and so on.
 template <class Layout, class T>
 struct WholeRows : RowLoops<Layout> {
   template <class Crew, class X, class Before, class Finish>

@@ -93,10 +93,6 @@ FOR_EACH_LAYOUT(PRODUCTS)
 
 // The rest serves `src/solver/narrow.rs`, which has one column.
 
-KERNEL solver_narrow(const f64* values, f64 factor, u64 count, f32* narrow) {
-  if (thread_index() < count) narrow[thread_index()] = factor * values[thread_index()];
-}
-
 KERNEL __launch_bounds__(SWEEP_THREADS, 2)
     solver_cg_fold(const Frame f, f64 unit, const f32* p, f32* d, f64* total) {
   await_previous_kernel();

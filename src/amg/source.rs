@@ -70,7 +70,7 @@ impl Source {
         let weights = steps.weigh(call, &a, Mass::Diagonal(range.greatest))?;
         let centring = (range.least.sqrt() * range.greatest.sqrt()).sqrt();
         let row_scale = (range.least < range.greatest)
-            .then(|| narrow(call, &weights.scale, centring))
+            .then(|| narrow(call, weights.scale.span(), centring))
             .transpose()?;
         let source = Self {
             a,

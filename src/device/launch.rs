@@ -68,7 +68,6 @@ pub struct Launch {
     grid: [usize; 3],
     threads: usize,
     shared_bytes: usize,
-    cluster: usize,
     cooperative: bool,
     early: bool,
 }
@@ -83,7 +82,6 @@ impl Launch {
             grid,
             threads,
             shared_bytes: 0,
-            cluster: 1,
             cooperative: false,
             early: false,
         }
@@ -97,12 +95,6 @@ impl Launch {
     /// Dynamic shared memory, which the kernel gets from `dynamic_shared<T>()`.
     pub fn shared(mut self, bytes: usize) -> Self {
         self.shared_bytes = bytes;
-        self
-    }
-
-    /// Clusters of up to 8 blocks along x. Needs `arch >= 90`.
-    pub fn cluster(mut self, blocks: usize) -> Self {
-        self.cluster = blocks;
         self
     }
 
@@ -282,12 +274,6 @@ fn attributes(shape: Launch, gpu: &Gpu) -> Vec<sys::CUlaunchAttribute> {
     };
     if shape.cooperative {
         add(Id::CU_LAUNCH_ATTRIBUTE_COOPERATIVE, &|v| v.cooperative = 1);
-    }
-    if shape.cluster > 1 {
-        let (x, y, z) = (shape.cluster as u32, 1, 1);
-        add(Id::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &|v| {
-            v.clusterDim = sys::CUlaunchAttributeValue_union__bindgen_ty_1 { x, y, z }
-        });
     }
     if shape.early && gpu.arch >= 90 {
         let id = Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;

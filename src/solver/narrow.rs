@@ -10,9 +10,9 @@ use super::preconditioner::{Preconditioner, unit};
 use super::steps::Work;
 use super::store::Vector::{self, Single};
 use super::store::pair;
-use crate::device::{Buffer, Call, Launch, Span};
+use crate::device::{Buffer, Call};
 use crate::error::Result;
-use crate::sparse::{Finish, Matrix, Operator};
+use crate::sparse::{Finish, Matrix, Operator, narrow};
 
 /// The correction since the last refresh, the residual, the direction, and its product.
 const VECTORS: [Vector; 4] = [Single(0), Single(1), Single(2), Single(3)];
@@ -51,15 +51,7 @@ impl Narrow {
 
     pub fn new(call: &Call, matrix: &Matrix, preconditioner: &Preconditioner) -> Result<Self> {
         let unit = unit(matrix);
-        let narrowed = |rows: Span<f64>| -> Result<Buffer<f32>> {
-            let narrow = call.alloc(rows.len())?;
-            call.launch(
-                "solver_narrow",
-                Launch::each(rows.len()),
-                &[&rows, &(1.0 / unit), &rows.len(), &narrow],
-            )?;
-            Ok(narrow)
-        };
+        let narrowed = |rows| narrow(call, rows, 1.0 / unit);
         let rows = preconditioner.scaling().and_then(|scaling| scaling.rows);
         Ok(Self {
             operator: matrix.operator.to_f32(call, unit)?,

@@ -78,7 +78,7 @@ impl<T: Real> Diagonals<T> {
         Ok(Diagonals {
             offsets: self.offsets.clone(),
             places: self.places.clone(),
-            values: narrow(call, &self.values, scale)?,
+            values: narrow(call, self.values.span(), scale)?,
             upper_only: self.upper_only,
             shape: self.shape,
         })

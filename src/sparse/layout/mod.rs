@@ -11,7 +11,7 @@ pub use rows::MOST_SLOTS;
 use super::Csr;
 use super::pattern::WARP;
 use super::shuffle::tabulate;
-use crate::device::{Arg, Buffer, Call, Launch};
+use crate::device::{Arg, Buffer, Call, Launch, Span};
 use crate::dtype::Real;
 use crate::error::Result;
 use diagonals::Diagonals;
@@ -95,7 +95,7 @@ impl<T: Real> Layout<T> {
     pub fn to_f32(&self, call: &Call, scale: f64) -> Result<Layout<f32>> {
         Ok(match self {
             Self::Rows(rows) => {
-                let values = narrow(call, &rows.csr.values, scale)?;
+                let values = narrow(call, rows.csr.values.span(), scale)?;
                 Layout::Rows(rows.with_csr(rows.csr.with_values(values)))
             }
             Self::Sliced(sliced) => Layout::Sliced(sliced.to_f32(call, scale)?),
@@ -106,11 +106,11 @@ impl<T: Real> Layout<T> {
 }
 
 /// `values` times `scale`, in single precision.
-pub fn narrow<T: Real>(call: &Call, values: &Buffer<T>, scale: f64) -> Result<Buffer<f32>> {
+pub fn narrow<T: Real>(call: &Call, values: Span<T>, scale: f64) -> Result<Buffer<f32>> {
     let (len, kernel) = (values.len(), format!("layout_narrow_{}", T::DTYPE));
     let mut narrow = call.alloc(len)?;
     if call.gpu().is_some() {
-        let args: [&dyn Arg; _] = [values, &len, &scale, &narrow];
+        let args: [&dyn Arg; _] = [&values, &len, &scale, &narrow];
         call.launch(&kernel, Launch::each(len), &args)?;
     } else {
         let values = values.host();

@@ -71,7 +71,7 @@ impl<T: Real> Sliced<T> {
         let args: [&dyn Arg; _] = [&csr.view(), &values, &needs_f64];
         call.launch(&kernel, Launch::each(csr.rows), &args)?;
         let values = match T::DTYPE == DType::F64 && call.read_status(needs_f64.span())? == 0 {
-            true => Values::Narrow(narrow(call, &values, 1.0)?),
+            true => Values::Narrow(narrow(call, values.span(), 1.0)?),
             false => Values::Full(values),
         };
         Ok(Self { indices, values })
@@ -79,8 +79,8 @@ impl<T: Real> Sliced<T> {
 
     pub fn to_f32(&self, call: &Call, scale: f64) -> Result<Sliced<f32>> {
         let values = match &self.values {
-            Values::Full(values) => narrow(call, values, scale)?,
-            Values::Narrow(values) => narrow(call, values, scale)?,
+            Values::Full(values) => narrow(call, values.span(), scale)?,
+            Values::Narrow(values) => narrow(call, values.span(), scale)?,
         };
         Ok(Sliced {
             indices: self.indices.clone(),

@@ -65,7 +65,7 @@ impl<T: Real> Stencil<T> {
     pub fn to_f32(&self, call: &Call, scale: f64) -> Result<Stencil<f32>> {
         Ok(Stencil {
             offsets: self.offsets.clone(),
-            table: narrow(call, &self.table, scale)?,
+            table: narrow(call, self.table.span(), scale)?,
             kinds: self.kinds.clone(),
             cols: self.cols,
         })

@@ -3,7 +3,7 @@
 //! | Batch | Route |
 //! | --- | --- |
 //! | Small, or with neighbours close together | As given |
-//! | Large and scattered, on a small table or with short stencils | As given, on a [`stack`]ed copy of the table |
+//! | Large and scattered, on a small table or with few rows a point | On a [`stack`]ed copy |
 //! | Large and scattered, on a large table | [`sort`]ed by tile, so the L1 cache serves |
 //! | The same for a tricubic | Sorted, with each tile in shared memory: [`tricubic`] |
 //!
