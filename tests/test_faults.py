@@ -4,6 +4,7 @@ import itertools
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -112,12 +113,17 @@ def test_hanging_up_in_a_download_frees_its_memory(server, session, path, hang_u
 
 
 @pytest.mark.parametrize("hang_up", [socket.socket.close, reset])
-def test_hanging_up_stops_a_run(server, session, hang_up):
+@pytest.mark.parametrize("crowd", [0, 40])
+def test_hanging_up_stops_a_run(server, session, hang_up, crowd):
+    """A crowd of idle connections leaves this one no thread of its own."""
     session.upload("x", [3.0])
-    connection = begin(session, "POST", "run", ENDLESS)
-    eventually(lambda: "y" in session.table())
-    hang_up(connection)
-    eventually(lambda: is_at_rest(server, session), SOON)
+    with ExitStack() as idle:
+        for _ in range(crowd):
+            idle.enter_context(socket.create_connection(server.address))
+        connection = begin(session, "POST", "run", ENDLESS)
+        eventually(lambda: "y" in session.table())
+        hang_up(connection)
+        eventually(lambda: is_at_rest(server, session), SOON)
     assert session.download("y") == 9
 
 

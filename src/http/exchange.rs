@@ -3,6 +3,7 @@
 use super::answer::Answer;
 use super::body::{Inbound, Parcel};
 use super::front::Arrived;
+use super::lanes::blocking;
 use super::service::{Errand, Service};
 use super::socket::Socket;
 use crate::budget::Reservation;
@@ -18,7 +19,7 @@ use axum::response::{IntoResponse, Response};
 use serde::de::DeserializeOwned;
 use std::io::Read;
 use std::time::Instant;
-use tokio::task::{block_in_place, spawn_blocking};
+use tokio::task::spawn_blocking;
 
 pub type Reply = Result<Response>;
 
@@ -266,7 +267,7 @@ impl Exchange {
     pub fn call<A: Answer>(self, work: impl FnOnce(&mut Scope) -> Result<A>) -> Reply {
         self.caller.ensure_query_read()?;
         let _admitted = self.caller.service.admit()?;
-        Ok(block_in_place(|| self.respond(work)))
+        Ok(blocking(|| self.respond(work)))
     }
 
     /// Runs a call on a JSON body.
@@ -327,10 +328,9 @@ impl Exchange {
     fn respond<A: Answer>(self, work: impl FnOnce(&mut Scope) -> Result<A>) -> Response {
         #[cfg(feature = "fault-injection")]
         let work = |scope: &mut Scope| self.fault.around(scope, work);
-        let socket = self.socket.clone();
         let errand = Errand {
             session: &self.session,
-            monitor: self.session.monitor(move || socket.has_hung_up()),
+            monitor: self.session.monitor(self.socket.watch()),
             condition: self.condition.as_ref(),
             label: &self.label,
             arrived: self.caller.arrived,

@@ -8,6 +8,7 @@ mod exchange;
 #[cfg(feature = "fault-injection")]
 mod faults;
 mod front;
+mod lanes;
 mod metrics;
 mod page;
 mod problem;

@@ -2,6 +2,7 @@
 
 use super::agent::report_weight;
 use super::body::{CHUNK_BYTES, Inbound, Parcel};
+use super::lanes::Lanes;
 use super::routes::router;
 use super::service::{Service, Settings};
 use super::socket::Connection;
@@ -81,12 +82,19 @@ impl Server {
     pub async fn run(self, stops: impl Stream<Item = Stop>) -> Result<()> {
         let (service, connections) = (self.service, GracefulShutdown::new());
         let router = router(service);
+        let calls = service.device.running_calls + service.limits.waiting_calls;
+        let lanes: &Lanes = Box::leak(Box::new(Lanes::new(calls)));
         let accept = async {
             loop {
                 match self.listener.accept().await {
                     Ok((stream, _)) => {
                         let watcher = connections.watcher();
-                        tokio::spawn(converse(stream, router.clone(), service, watcher));
+                        lanes.spawn(converse(
+                            stream.into_std(),
+                            router.clone(),
+                            service,
+                            watcher,
+                        ));
                     }
                     // Most likely there is no file descriptor free, for now.
                     Err(cause) => {
@@ -162,7 +170,17 @@ async fn supervise(service: &'static Service, stops: impl Stream<Item = Stop>) -
     }
 }
 
-async fn converse(stream: TcpStream, router: Router, service: &'static Service, watcher: Watcher) {
+/// The stream joins the reactor of whichever thread runs this.
+async fn converse(
+    stream: std::io::Result<std::net::TcpStream>,
+    router: Router,
+    service: &'static Service,
+    watcher: Watcher,
+) {
+    let stream = match stream.and_then(TcpStream::from_std) {
+        Ok(stream) => stream,
+        Err(cause) => return tracing::warn!("cannot accept a connection: {cause}"),
+    };
     let (limits, router) = (&service.limits, TowerToHyperService::new(router));
     stream.set_nodelay(true).ok();
     let connection = Connection::new(stream, limits.stall_timeout);

@@ -1,23 +1,48 @@
 //! A connection that a running call can watch, and that gives up on a client who stops reading.
 
 use futures_util::FutureExt;
+use parking_lot::Mutex;
+use socket2::SockRef;
 use std::io::{self, ErrorKind, IoSlice};
+use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Sleep, sleep};
+
+/// A look at the socket is a system call.
+const BETWEEN_LOOKS: Duration = Duration::from_micros(250);
 
 #[derive(Clone)]
 pub struct Socket(Arc<TcpStream>);
 
 impl Socket {
-    /// It asks the reactor, so it costs no system call.
-    pub fn has_hung_up(&self) -> bool {
+    /// Tells whether the client has hung up, and is cheap enough to ask at every step.
+    pub fn watch(&self) -> impl Fn() -> bool + Send + Sync + use<> {
+        let (socket, last_look) = (self.clone(), Mutex::new((Instant::now(), false)));
+        move || {
+            let (when, has_ended) = &mut *last_look.lock();
+            if !*has_ended && when.elapsed() > BETWEEN_LOOKS {
+                (*when, *has_ended) = (Instant::now(), socket.is_at_end());
+            }
+            *has_ended || socket.was_closed()
+        }
+    }
+
+    /// The reactor sees past unread bytes, but a lane's stands still during a call.
+    fn was_closed(&self) -> bool {
         let readiness = self.0.ready(Interest::READABLE).now_or_never();
         readiness.is_some_and(|readiness| readiness.map_or(true, |r| r.is_read_closed()))
+    }
+
+    fn is_at_end(&self) -> bool {
+        match SockRef::from(&*self.0).peek(&mut [MaybeUninit::uninit()]) {
+            Ok(bytes) => bytes == 0,
+            Err(error) => error.kind() != ErrorKind::WouldBlock,
+        }
     }
 }
 
@@ -90,6 +115,6 @@ impl AsyncWrite for Connection {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
-        Poll::Ready(socket2::SockRef::from(&*self.socket.0).shutdown(std::net::Shutdown::Write))
+        Poll::Ready(SockRef::from(&*self.socket.0).shutdown(std::net::Shutdown::Write))
     }
 }

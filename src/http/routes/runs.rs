@@ -5,6 +5,7 @@ use crate::device::{Progress, Stats};
 use crate::error;
 use crate::error::{Code, Result};
 use crate::http::exchange::{Exchange, Reply};
+use crate::http::lanes::blocking;
 use crate::http::problem::Problem;
 use crate::http::service::{Errand, Service};
 use crate::ops::run::{Run, RunRequest, RunResponse};
@@ -16,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use tokio::task::{block_in_place, spawn_blocking};
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
@@ -60,7 +61,7 @@ async fn start_job(mut exchange: Exchange) -> Reply {
     service.ensure_accepting()?;
     let text = exchange.caller.text().await?;
     let admitted = service.admit()?;
-    let (run, reservation) = block_in_place(|| {
+    let (run, reservation) = blocking(|| {
         let (request, reservation) = text.parse()?;
         Run::new(request, &service.limits).map(|run| (run, reservation))
     })?;

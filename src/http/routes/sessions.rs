@@ -4,13 +4,13 @@ use super::Routes;
 use super::server::Memory;
 use crate::ensure;
 use crate::http::exchange::{Caller, Exchange, Reply};
+use crate::http::lanes::blocking;
 use crate::ops::EntryResponse;
 use crate::session::{Report, Row, Session, Totals};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
-use tokio::task::block_in_place;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
@@ -50,7 +50,7 @@ async fn create_session(mut caller: Caller) -> Reply {
     let service = caller.service;
     service.ensure_accepting()?;
     let text = caller.text().await?;
-    let (request, _) = block_in_place(|| text.parse::<SessionRequest>())?;
+    let (request, _) = blocking(|| text.parse::<SessionRequest>())?;
     let longest = service.limits.idle_timeout.as_secs_f64();
     let idle_timeout = request.idle_timeout_s.unwrap_or(longest);
     ensure!(
@@ -116,7 +116,7 @@ async fn get_session(exchange: Exchange) -> Reply {
     responses((status = 200, description = "The session as it was", body = SessionResponse)))]
 async fn delete_session(exchange: Exchange) -> Reply {
     let response = exchange.answer(SessionResponse::of(&exchange.session))?;
-    block_in_place(|| exchange.caller.service.sessions.close(&exchange.session));
+    blocking(|| exchange.caller.service.sessions.close(&exchange.session));
     Ok(response)
 }
 
