@@ -18,19 +18,21 @@ struct CsrLayout : RowLoops<CsrLayout<T>> {
   u32 rows, cols;
   u32 lanes_log2, longest_plain;
   u32 warp_count, block_count, giant_count;
-  u32 piece, slots, unused;
+  u32 piece, slots;
+  // Whether each row of more than a warp's turn has consecutive columns, as in a dense matrix.
+  u32 has_runs;
 
   static constexpr int AT_ONCE = 4;
 
   // The loads all come before the first use of one.
-  template <class X, class Take>
-  DEVICE void multiply(u32 k, u32 end, u32 stride, X x, Take take) const {
+  template <class Column, class X, class Take>
+  DEVICE void multiply(u32 k, u32 end, u32 stride, Column column, X x, Take take) const {
     u32 j[AT_ONCE] = {};
     T v[AT_ONCE] = {};
     decltype(x(0u)) at[AT_ONCE] = {};
 #pragma unroll
     for (int u = 0; u < AT_ONCE; u++)
-      if (u32 own = k + u * stride; own < end) j[u] = columns[own], v[u] = values[own];
+      if (u32 own = k + u * stride; own < end) j[u] = column(own), v[u] = __ldcs(values + own);
 #pragma unroll
     for (int u = 0; u < AT_ONCE; u++)
       if (k + u * stride < end) at[u] = x(j[u]);
@@ -43,9 +45,12 @@ struct CsrLayout : RowLoops<CsrLayout<T>> {
   DEVICE SumOf<T, X> share_of_sum(Crew crew, u32 threads, u32 first, u32 end, X x) const {
     SumOf<T, X> sum = {};
     u32 stride = threads >> crew.log2, own = (threadIdx.x & (threads - 1)) >> crew.log2;
+    bool is_run = has_runs && end > first + AT_ONCE * WARP;
+    u32 shift = is_run ? columns[first] - first : 0;
+    auto column = [&](u32 k) { return is_run ? k + shift : __ldcs(columns + k); };
 #pragma unroll 1
     for (u32 k = first + own; k < end; k += AT_ONCE * stride)
-      multiply(k, end, stride, x, [&](int, auto product) { sum += product; });
+      multiply(k, end, stride, column, x, [&](int, auto product) { sum += product; });
     return sum;
   }
 
@@ -100,10 +105,11 @@ struct CsrLayout : RowLoops<CsrLayout<T>> {
       u32 stop = __shfl_sync(FULL_WARP, skipped ? first : end, last);
 #pragma unroll 1
       for (; k < stop; k += AT_ONCE * WARP) {
-        multiply(k + lane_index(), stop, WARP, x,
-                 [&](int u, V product) { products[u * WARP + lane_index()] = product; });
+        multiply(
+            k + lane_index(), stop, WARP, [&](u32 k) { return __ldcs(columns + k); }, x,
+            [&](int u, V product) { products[u * WARP + lane_index()] = product; });
         __syncwarp();
-#pragma unroll 2
+#pragma unroll 4
         for (u32 at = max(first, k); at < min(end, min(stop, k + AT_ONCE * WARP)); at++)
           sum += products[at - k];
         __syncwarp();
@@ -129,6 +135,16 @@ struct CsrLayout : RowLoops<CsrLayout<T>> {
   // Adding the giant's own number keeps apart two rows that share a piece.
   DEVICE u32 slot_of(u32 giant, u32 position) const { return position / piece + giant; }
 
+  // The block's threads each look at one giant, as a search would wait for memory at every step.
+  DEVICE u32 giant_of(u32 slot) const {
+    u32 giant = 0;
+    for (u32 other = threadIdx.x + 1; other - threadIdx.x < giant_count; other += blockDim.x) {
+      giant += __syncthreads_count(other < giant_count &&
+                                   slot_of(other, starts[giant_rows[other]]) <= slot);
+    }
+    return giant;
+  }
+
   template <class V, class Crew>
   DEVICE V* partial(Crew crew, u32 slot) const {
     return static_cast<V*>(partials) + (slot << crew.log2) +
@@ -138,11 +154,7 @@ struct CsrLayout : RowLoops<CsrLayout<T>> {
   // The first tasks are the giants' slots, many of which are empty. The rest are whole rows.
   template <class Crew, class X, class Finish>
   DEVICE void sum_by_block(Crew crew, u32 task, X x, Finish finish) const {
-    u32 giant = 0;
-    for (u32 above = task < slots ? giant_count : 0; above - giant > 1;) {
-      u32 middle = (giant + above) / 2;
-      (slot_of(middle, starts[giant_rows[middle]]) <= task ? giant : above) = middle;
-    }
+    u32 giant = task < slots ? giant_of(task) : 0;
     u32 i = task < slots ? giant_rows[giant] : block_rows[task - slots];
     u32 first = starts[i], end = starts[i + 1], from = (task - giant) * piece;
     if (task < slots) first = max(first, from), end = min(end, from + piece);

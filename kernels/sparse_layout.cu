@@ -1,5 +1,6 @@
 // Choosing and filling the layouts. The host's side is `src/sparse/layout/`.
 #include "layouts.cuh"
+#include "sparse_entries.cuh"
 
 // Numbers the distinct keys that it is given, as long as there are few. It starts as zeros.
 struct SmallSet {
@@ -62,6 +63,16 @@ KERNEL layout_outline(const u32* starts, const u32* columns, u32 rows, u32 strid
 KERNEL layout_flag_lengths(const u32* starts, u32 rows, u32 above, u32 up_to, u32* flags) {
   u64 i = thread_index();
   if (i < rows) flags[i] = starts[i + 1] - starts[i] > above && starts[i + 1] - starts[i] <= up_to;
+}
+
+// Finds an entry of a row longer than `above` whose column does not follow the one before.
+KERNEL layout_find_gap(const u32* starts, const u32* columns, u32 rows, u32 above, u32* first) {
+  if (__any_sync(FULL_WARP, __ldcg(first) != NO_INDEX)) return;
+  for_each_position(starts, rows, [&](u32 i, u32 k) {
+    bool is_gap =
+        starts[i + 1] - starts[i] > above && k > starts[i] && columns[k] != columns[k - 1] + 1;
+    if (is_gap && k < __ldcg(first)) atomicMin(first, k);
+  });
 }
 
 // Offsets are in the order 0, -1, 1, -2, 2 and so on.

@@ -55,6 +55,17 @@ def shuffled_grid(rng, edge, side=1):
     return a
 
 
+def with_runs(rng, rows, cols, long_lengths, gap=False):
+    """Short, scattered rows, and long ones that each have consecutive columns."""
+    a = with_lengths(rng, rng.integers(0, 9, rows), cols).tolil()
+    for i, length in zip(rng.permutation(rows), long_lengths, strict=False):
+        first = rng.integers(cols - length)
+        columns = np.arange(first, first + length)
+        columns[-1] += gap and length == max(long_lengths)
+        a.rows[i], a.data[i] = columns.tolist(), rng.normal(size=length).tolist()
+    return a.tocsr()
+
+
 STAR = [-37, -1, 0, 1, 37]
 LONG = [129, 300, 2049, 30_000, 9000, 50_000, 5000, 200]
 # Each has its layout on a GPU and on the CPU.
@@ -84,6 +95,10 @@ CASES = {
     "short uneven rows": (lambda rng: uneven(rng, 40_003, 1, LONG), "csr", "csr"),
     "uneven rows": (lambda rng: uneven(rng, 3001, 20, LONG), "csr", "csr"),
     "few long rows": (lambda rng: with_lengths(rng, [3000] * 9, 5000), "csr", "csr"),
+    "dense": (lambda rng: sp.csr_array(rng.normal(size=(140, 300))), "csr", "csr"),
+    "triangular": (lambda rng: sp.csr_array(np.triu(rng.normal(size=(333, 333)))), "csr", "csr"),
+    "long runs": (lambda rng: with_runs(rng, 2001, 70_001, LONG), "csr", "csr"),
+    "long runs and a gap": (lambda rng: with_runs(rng, 2001, 70_001, LONG, True), "csr", "csr"),
 }
 
 
@@ -110,6 +125,14 @@ def test_each_layout_multiplies_and_takes_new_values(server, session, rng, case)
         check_product(session, rng, a, vectors)
     a.data = rng.normal(size=a.nnz)
     update(session, a)
+    check_product(session, rng, a)
+
+
+def test_more_giant_rows_than_a_block_has_threads(session, rng, emulated):
+    if emulated:
+        pytest.skip("too large for the emulator")
+    a = with_lengths(rng, rng.integers(8500, 10_000, 600), 10**6)
+    session.upload_matrix("A", a)
     check_product(session, rng, a)
 
 

@@ -80,6 +80,19 @@ def test_single_precision_changes_no_ending(session, rng, emulated, kind):
     assert result["relative_residual"] == pytest.approx(true, rel=0.05)
 
 
+def test_whole_weights_on_a_mesh_start_in_single_precision_too(session, rng, emulated):
+    """A GPU already holds such values as f32."""
+    n = 33_000 if emulated else 500_000
+    row = np.repeat(np.arange(n), 4)
+    pairs = row, (row + rng.integers(1, 3000, row.size)) % n
+    edges = sp.coo_array((rng.integers(1, 9, row.size) * 1.0, pairs), shape=(n, n))
+    edges = (edges + edges.T).tocsr()
+    a, b = (sp.diags_array(2 * edges.sum(axis=1)) - edges).tocsr(), rng.standard_normal(n)
+    session.upload_matrix("A", a)
+    x = from_npy(session.request("POST", "matrices/A/solve", npy(b)).ok().body)
+    assert residuals(a, b, x)[0] <= 1e-8
+
+
 @pytest.mark.parametrize("shape", ["dense row", "long rows", "uneven", "shuffled"])
 def test_awkward_patterns(session, rng, emulated, shape):
     n = 70_000 if shape == "shuffled" else 3000

@@ -178,7 +178,9 @@ impl<T: Real> Operator<T> {
             _ => self.rows * team,
         };
         let mut blocks = threads.div_ceil(PRODUCT_THREADS).clamp(1, MOST_BLOCKS);
-        if blocks > gpu.multiprocessors {
+        // Uneven rows are shared out best by more blocks than fit, each starting as another ends.
+        let is_uneven = matches!(&self.layout, Layout::Rows(rows) if rows.is_uneven());
+        if blocks > gpu.multiprocessors && !is_uneven {
             blocks = blocks.min(gpu.resident_blocks(kernel, PRODUCT_THREADS, 0)?);
         }
         Ok((Launch::new(blocks, PRODUCT_THREADS), blocks))

@@ -12,6 +12,11 @@ use std::sync::Arc;
 const ENTRIES_PER_WARP: usize = 512;
 pub const WARP: usize = 32;
 
+/// The shape for a kernel that calls `for_each_position`.
+pub fn each_position(entries: usize) -> Launch {
+    Launch::each(entries.div_ceil(ENTRIES_PER_WARP) * WARP)
+}
+
 #[derive(Clone)]
 pub struct Pattern {
     pub rows: usize,
@@ -90,9 +95,8 @@ impl Pattern {
         self.columns.len()
     }
 
-    /// The shape for a kernel that calls `for_each_position`.
     pub fn launch(&self) -> Launch {
-        Launch::each(self.entries().div_ceil(ENTRIES_PER_WARP) * WARP)
+        each_position(self.entries())
     }
 
     /// The positions of a row's entries, on the CPU device.

@@ -4,14 +4,15 @@
 use crate::device::{Arg, Buffer, Call};
 use crate::dtype::Real;
 use crate::error::Result;
-use crate::sparse::pattern::WARP;
-use crate::sparse::shuffle::select;
+use crate::sparse::pattern::{WARP, each_position};
+use crate::sparse::shuffle::{search_on_gpu, select};
 use crate::sparse::{Csr, Packed, Scratch};
 use multiversion::multiversion;
 use std::sync::Arc;
 
 /// The entries that a lane has in flight, as in `kernels/layout_csr.cuh`.
 const AT_ONCE: usize = 4;
+const TURN: usize = AT_ONCE * WARP;
 const LONGEST_FOR_WARP: usize = 2048;
 /// A matrix is cut into at most this many pieces, and so has at most as many giant rows.
 const MOST_PIECES: usize = 2048;
@@ -25,6 +26,9 @@ pub struct Rows<T> {
     pub csr: Csr<T>,
     /// Those for a warp, those for a block, and the giants. The CPU lists none.
     long_rows: Arc<[Buffer<u32>; 3]>,
+    /// Whether every row of more than a warp's turn has consecutive columns, which a GPU then
+    /// need not read.
+    has_runs: bool,
 }
 
 impl<T: Real> Rows<T> {
@@ -46,12 +50,16 @@ impl<T: Real> Rows<T> {
         Ok(Self {
             csr: csr.clone(),
             long_rows: Arc::new(long_rows),
+            has_runs: call.gpu().is_some() && longest_row > TURN && !has_gaps(call, csr)?,
         })
     }
 
     pub fn with_csr<U>(&self, csr: Csr<U>) -> Rows<U> {
-        let long_rows = self.long_rows.clone();
-        Rows { csr, long_rows }
+        Rows {
+            csr,
+            long_rows: self.long_rows.clone(),
+            has_runs: self.has_runs,
+        }
     }
 
     pub fn list_bytes(&self) -> usize {
@@ -60,6 +68,12 @@ impl<T: Real> Rows<T> {
 
     pub fn has_long_rows(&self) -> bool {
         self.list_bytes() > 0
+    }
+
+    /// Whether rows of quite different lengths each take a good share of the work.
+    pub fn is_uneven(&self) -> bool {
+        let [for_warps, for_blocks, _] = &*self.long_rows;
+        !for_warps.is_empty() && !for_blocks.is_empty()
     }
 
     pub fn has_giant_rows(&self) -> bool {
@@ -85,7 +99,7 @@ impl<T: Real> Rows<T> {
             .and(&[scratch.partials.address(), scratch.arrivals.address()])
             .and(&[rows, csr.cols, lanes_log2, longest_plain(csr)].map(narrow))
             .and(&counts.map(narrow))
-            .and(&[piece(csr), slots, 0].map(narrow))
+            .and(&[piece(csr), slots, self.has_runs.into()].map(narrow))
     }
 
     pub fn rows_on_cpu(&self, first: usize, x: &[T], width: usize, out: &mut [T]) {
@@ -94,6 +108,13 @@ impl<T: Real> Rows<T> {
             _ => interleaved_products(&self.csr, first, x, width, out),
         }
     }
+}
+
+fn has_gaps<T: Real>(call: &Call, csr: &Csr<T>) -> Result<bool> {
+    let [rows, above] = [csr.rows, TURN].map(|size| size as u32);
+    let args: [&dyn Arg; _] = [&*csr.starts, &*csr.columns, &rows, &above];
+    let search = ("layout_find_gap", each_position(csr.entries()), &args[..]);
+    Ok(search_on_gpu(call, search)?.is_some())
 }
 
 fn lanes<T: Real>(csr: &Csr<T>) -> usize {
@@ -105,7 +126,7 @@ fn lanes<T: Real>(csr: &Csr<T>) -> usize {
 }
 
 fn longest_plain<T: Real>(csr: &Csr<T>) -> usize {
-    (lanes(csr) * LONGEST_FOR_WARP / WARP).max(AT_ONCE * WARP)
+    (lanes(csr) * LONGEST_FOR_WARP / WARP).max(TURN)
 }
 
 fn piece<T: Real>(csr: &Csr<T>) -> usize {
