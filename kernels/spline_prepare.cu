@@ -9,7 +9,13 @@ struct Plans {
 };
 
 constexpr int FACTOR_SEGMENT = 64;
+// With one block there are threads to spare, and the time is that of the longest chain.
+constexpr int SHORT_SEGMENT = 4;
+// For each diagonal.
 constexpr int FACTOR_WARM_UP = 64;
+// Up to cubics the matrix is a dominant tridiagonal one in another basis, so each row forgets at
+// least three quarters.
+constexpr int TRIDIAGONAL_WARM_UP = 32;
 constexpr int MOST_REACH = 1 << 14;
 
 // One axis' share of the work, and of the memory.
@@ -125,24 +131,20 @@ struct AxisWork {
   // Crout's elimination of one segment of rows. It forgets where it began, so it may begin a little
   // before the segment, and on a periodic axis it goes round to get there.
   template <int BAND>
-  DEVICE void factor(int segment) const {
-    int start = segment * FACTOR_SEGMENT, end = min(start + FACTOR_SEGMENT, plan.rows);
-    int row = start - FACTOR_WARM_UP * BAND;
-    const f64* __restrict__ entries = matrix();
-    f64* __restrict__ forward = factors;
-    f64* __restrict__ backward = factors + u64(plan.rows) * (BAND + 1);
-    f64 upper[BAND][BAND] = {}, next[2 * BAND + 1];
-    auto fetch = [&](int of) {
+  DEVICE void factor(int start, int end) const {
+    constexpr int WIDTH = 2 * BAND + 1;
+    int early = BAND == 2 ? TRIDIAGONAL_WARM_UP : FACTOR_WARM_UP * BAND;
+    if (!plan.periodic) early = min(early, start);
+    const f64 *first = matrix(), *past = first + u64(plan.rows) * WIDTH;
+    const f64* entries = first + u64(wrap(start - early, plan.rows)) * WIDTH;
+    f64 upper[BAND][BAND] = {}, a[WIDTH], next[WIDTH] = {}, scale;
+    auto fetch = [&] {
 #pragma unroll
-      for (int j = 0; j <= 2 * BAND; j++) {
-        next[j] = entries[u64(wrap(of, plan.rows)) * (2 * BAND + 1) + j];
-      }
+      for (int j = 0; j < WIDTH; j++) a[j] = next[j], next[j] = entries[j];
+      entries = entries + WIDTH == past ? first : entries + WIDTH;
     };
-    for (fetch(row = plan.periodic ? row : max(row, 0)); row < end; row++) {
-      f64 a[2 * BAND + 1];
-#pragma unroll
-      for (int j = 0; j <= 2 * BAND; j++) a[j] = next[j];
-      fetch(min(row + 1, end - 1));
+    auto eliminate = [&] {
+      fetch();
 #pragma unroll
       for (int j = 0; j < BAND; j++) {
 #pragma unroll
@@ -151,16 +153,22 @@ struct AxisWork {
           if (j > 0) upper[j - 1][m] = upper[j][m];
         }
       }
-      f64 scale = 1 / a[BAND];
+      scale = 1 / a[BAND];
 #pragma unroll
       for (int m = 0; m < BAND; m++) upper[BAND - 1][m] = a[BAND + 1 + m] * scale;
-      if (row < start) continue;
-      u64 at = u64(row) * (BAND + 1);
-      forward[at] = scale, backward[at] = 1;
+    };
+    fetch();
+#pragma unroll 2
+    for (; early > 0; early--) eliminate();
+    for (int row = start; row < end; row++) {
+      eliminate();
+      f64 *forward = factors + u64(row) * (BAND + 1),
+          *backward = forward + u64(plan.rows) * (BAND + 1);
+      forward[0] = scale, backward[0] = 1;
 #pragma unroll
       for (int m = 0; m < BAND; m++) {
-        forward[at + 1 + m] = a[BAND - 1 - m] * scale;
-        backward[at + 1 + m] = upper[BAND - 1][m];
+        forward[1 + m] = a[BAND - 1 - m] * scale;
+        backward[1 + m] = upper[BAND - 1][m];
       }
     }
   }
@@ -170,50 +178,66 @@ struct AxisWork {
   DEVICE void measure_reach(int row, int direction) const {
     const f64* steps = factors + (direction < 0) * u64(plan.rows) * (BAND + 1);
     f64 bearing[BAND + 1] = {1};
-    u32 reach = 0;
-    for (f64 left = 1; left > plan.forgotten && reach < MOST_REACH; reach++, row -= direction) {
-      if (!plan.periodic && u32(row) >= u32(plan.rows)) break;
-      const f64* step = steps + u64(wrap(row, plan.rows)) * (BAND + 1);
+    u32 reach = 0, most = plan.periodic
+                              ? MOST_REACH
+                              : min(MOST_REACH, direction > 0 ? row + 1 : plan.rows - row);
+    for (f64 left = 1; left > plan.forgotten && reach < most; reach++) {
+      const f64* step = steps + u64(row) * (BAND + 1);
       f64 own = bearing[0];
       left = 0;
 #pragma unroll
       for (int m = 0; m < BAND; m++) left += fabs(bearing[m] = bearing[m + 1] - own * step[m + 1]);
+      row -= direction;
+      row = row < 0 ? plan.rows - 1 : row == plan.rows ? 0 : row;
     }
     if (reach + BAND > __ldcg(&facts->reach)) atomicMax(&facts->reach, reach + BAND);
     if (reach == MOST_REACH) facts->not_finite = 1;
   }
 
-  template <int BAND>
+  template <int BAND, bool FACTORS>
   DEVICE void solve_stage(int stage, int i) const {
-    if (stage == FACTOR && i <= (plan.rows - 1) / FACTOR_SEGMENT) factor<BAND>(i);
+    int length = gridDim.x == 1 ? SHORT_SEGMENT : FACTOR_SEGMENT;
+    if (FACTORS && stage == FACTOR && i <= (plan.rows - 1) / length)
+      factor<BAND>(i * length, min((i + 1) * length, plan.rows));
     if (stage == REACH && plan.warms_up && i / 2 < plan.rows) {
       measure_reach<BAND>(i / 2, i % 2 ? -1 : 1);
     }
   }
 
+  template <bool FACTORS>
   DEVICE void run(int stage, int i) const {
     if (stage == RESET && i == 0) reset();
     if (stage == KNOTS) place_knot(i);
     if (stage == INDEX) index(i);
     if (stage == COLLOCATE && plan.band && i < plan.rows) collocate(i);
-    if (plan.band == 2) solve_stage<2>(stage, i);
-    if (plan.band == 4) solve_stage<4>(stage, i);
-    if (plan.band == 6) solve_stage<6>(stage, i);
+    if (plan.band == 2) solve_stage<2, FACTORS>(stage, i);
+    if (plan.band == 4) solve_stage<4, FACTORS>(stage, i);
+    if (plan.band == 6) solve_stage<6, FACTORS>(stage, i);
   }
 };
 
 // A row of blocks for each axis. Each stage needs all of the one before, so only a launch with one
 // block an axis may run several.
-KERNEL __launch_bounds__(256)
-    spline_prepare_axes(const __grid_constant__ Plans plans, f64* knots, u32* buckets, f64* factors,
-                        AxisFacts* facts, i32 first_stage, i32 last_stage) {
+template <bool FACTORS>
+DEVICE void prepare(const Plans& plans, f64* knots, u32* buckets, f64* factors, AxisFacts* facts,
+                    i32 first_stage, i32 last_stage) {
   const AxisPlan& plan = plans.of[blockIdx.y];
   AxisWork work = {plan, knots + plan.first_knot, buckets + plan.first_bucket,
                    factors + plan.first_factor, facts + blockIdx.y};
   for (int stage = first_stage; stage <= last_stage; stage++) {
     for (u64 i = thread_index(); i <= 2 * plan.coefficients + 1; i += thread_count()) {
-      work.run(stage, i);
+      work.run<FACTORS>(stage, i);
     }
     __syncthreads();
   }
 }
+
+#define PREPARE(name, factoring, blocks)                                                \
+  KERNEL __launch_bounds__(256, blocks)                                                 \
+      name(const __grid_constant__ Plans plans, f64* knots, u32* buckets, f64* factors, \
+           AxisFacts* facts, i32 first_stage, i32 last_stage) {                         \
+    prepare<factoring>(plans, knots, buckets, factors, facts, first_stage, last_stage); \
+  }
+PREPARE(spline_prepare_axes, true, 1)
+// Factoring takes so many registers that a long axis does its other stages without it.
+PREPARE(spline_prepare_axes_unfactored, false, 4)

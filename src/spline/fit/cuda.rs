@@ -10,6 +10,7 @@ use crate::spline::MOST_AXES;
 use bytemuck::Zeroable;
 
 const STAGES: i32 = 6;
+const FACTOR_STAGE: i32 = 4;
 const PREPARE_THREADS: usize = 256;
 /// Up to this length one block does all of an axis' stages, in one launch.
 const SHORT_AXIS: i32 = 1024;
@@ -61,7 +62,11 @@ impl Steps for Cuda {
                 &first,
                 &(first + at_once - 1),
             ];
-            call.launch("spline_prepare_axes", launch, &args)?;
+            let kernel = match (first..first + at_once).contains(&FACTOR_STAGE) {
+                true => "spline_prepare_axes",
+                false => "spline_prepare_axes_unfactored",
+            };
+            call.launch(kernel, launch, &args)?;
         }
         Ok(())
     }
