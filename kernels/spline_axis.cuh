@@ -150,9 +150,12 @@ struct Points {
   const void* columns[MOST_AXES];
   u32 stride, count, is_f32, padding;
 
+  template <class T>
+  DEVICE const T* place(int axis, u32 point) const {
+    return static_cast<const T*>(columns[axis]) + point * stride;
+  }
+
   DEVICE f64 coordinate(int axis, u32 point) const {
-    u64 at = u64(point) * stride;
-    if (is_f32) return __ldg(static_cast<const f32*>(columns[axis]) + at);
-    return __ldg(static_cast<const f64*>(columns[axis]) + at);
+    return is_f32 ? __ldg(place<f32>(axis, point)) : __ldg(place<f64>(axis, point));
   }
 };

@@ -15,7 +15,7 @@ struct Request {
   void* out;
   Census census;
   u64 components, out_stride;
-  u32 derivatives, row_length, pitch, rounds;
+  u32 derivatives, row_length, pitch, rounds, is_plain, padding;
   u32 orders[MOST_AXES];
   // For each derivative, a byte for each axis: its row of weights, or for pchip its order.
   u64 rows[MOST_DERIVATIVES];
@@ -42,7 +42,7 @@ DEVICE T* write_weights(const Knots& knots, int degree, u32 orders, bool flat, i
 }
 
 // Phase one. Returns where the point's coefficients start. A RANK or WIDTH of 0 stands for any.
-template <int RANK, int WIDTH, class T>
+template <int RANK, int WIDTH, bool PLAIN, class T>
 DEVICE u64 locate(const Axes& axes, const Request& request, const f64* xs, T* weights,
                   Verdict& verdict) {
   u64 offset = 0;
@@ -53,7 +53,7 @@ DEVICE u64 locate(const Axes& axes, const Request& request, const f64* xs, T* we
     f64 x = xs[a];
     bool flat = verdict.admit(axes, a, x);
     int degree = WIDTH ? WIDTH - 1 : axis.degree;
-    u32 orders = request.orders[a];
+    u32 orders = PLAIN ? 1 : request.orders[a];
     bool jumps = degree <= 1 || orders >> degree;
     int cell = with_knots<T, WIDTH>(axes, axis, x, jumps, [&](const auto& knots) {
       weights = write_weights<WIDTH>(knots, degree, orders, flat, length, weights);
@@ -128,35 +128,45 @@ struct AnyStencil {
   }
 };
 
-template <int RANK>
-DEVICE void read_point(const Points& points, int rank, u32 point, f64* xs) {
-#pragma unroll
-  for (int a = 0; a < (RANK ? RANK : MOST_AXES); a++) {
-    if (RANK || a < rank) xs[a] = points.coordinate(a, point);
-  }
-}
-
+// Phase two, for the 32 points from `first` on. In each round a group of lanes takes one of them.
 template <class Stencil, class T>
-DEVICE void evaluate(const Axes& axes, const T* __restrict__ coefficients, const Points& points,
-                     const Request& request) {
-  constexpr int RANK = Stencil::AXES, LANES = Stencil::LANES, AT_ONCE = WARP / LANES;
-  T* weights = dynamic_shared<T>() + warp_index() * WARP * request.pitch;
-  int lane = lane_index(), part = lane % LANES;
-  // A block keeps to one run of points, which after sorting share their coefficients.
-  u32 first = blockIdx.x * request.rounds * blockDim.x + warp_index() * WARP;
-  u32 end = min(points.count, first + request.rounds * blockDim.x);
-  for (; first < end; first += blockDim.x) {
-    f64 xs[RANK ? RANK : MOST_AXES];
-    read_point<RANK>(points, axes.rank, min(first + lane, points.count - 1), xs);
-    Verdict verdict;
-    u64 own_offset =
-        locate<RANK, Stencil::SIDE>(axes, request, xs, weights + lane * request.pitch, verdict);
-    if (!verdict.close(axes, request.census, first + lane, first + lane < end))
-      own_offset = NO_VALUE;
-    __syncwarp();
+struct Turn {
+  static constexpr int LANES = Stencil::LANES;
+  const Axes& axes;
+  const Request& request;
+  const T *coefficients, *weights;
+  u64 own_offset;
+  u32 first, end;
+
+  static DEVICE int part() { return lane_index() % LANES; }
+  static DEVICE int owner_in(int round) { return round * (WARP / LANES) + lane_index() / LANES; }
+
+  DEVICE T sum(const Stencil& stencil, int owner, u64 rows) const {
+    T sum = stencil.contract(axes, weights + owner * request.pitch, rows, request.row_length);
+#pragma unroll
+    for (int step = LANES / 2; step; step /= 2) sum += __shfl_xor_sync(FULL_WARP, sum, step);
+    return sum;
+  }
+
+  // Each lane keeps one round's value.
+  DEVICE void write_values() const {
+    constexpr u64 ROW_OF_EACH_AXIS = 0x0706050403020100;
+    T kept = 0;
+#pragma unroll(Stencil::AXES == 2 ? LANES : 1)
+    for (int round = 0; round < LANES; round++) {
+      u64 offset = __shfl_sync(FULL_WARP, own_offset, owner_in(round));
+      Stencil stencil(axes, coefficients + (offset == NO_VALUE ? 0 : offset), part());
+      T value = sum(stencil, owner_in(round), ROW_OF_EACH_AXIS);
+      if (round == part()) kept = offset == NO_VALUE ? not_a_number<T>() : value;
+    }
+    u32 point = first + owner_in(part());
+    if (point < end) static_cast<T*>(request.out)[point] = kept;
+  }
+
+  DEVICE void write_answers() const {
 #pragma unroll(LANES == 2 ? 2 : 1)
     for (int round = 0; round < LANES; round++) {
-      int owner = round * AT_ONCE + lane / LANES;
+      int owner = owner_in(round);
       u64 offset = __shfl_sync(FULL_WARP, own_offset, owner);
       const T* corner = coefficients + (offset == NO_VALUE ? 0 : offset);
       T* out = static_cast<T*>(request.out) + (first + owner) * request.out_stride;
@@ -169,18 +179,47 @@ DEVICE void evaluate(const Axes& axes, const T* __restrict__ coefficients, const
       };
 #pragma unroll 1
       for (u32 component = 0; component < request.components; component++) {
-        Stencil stencil(axes, corner + component, part);
+        Stencil stencil(axes, corner + component, part());
 #pragma unroll 1
         for (u32 q = 0; q < request.derivatives; q++) {
-          T sum = stencil.contract(axes, weights + owner * request.pitch, request.rows[q],
-                                   request.row_length);
-#pragma unroll
-          for (int step = LANES / 2; step; step /= 2) sum += __shfl_xor_sync(FULL_WARP, sum, step);
-          if (turn % LANES == part) kept = sum, place = out + q * request.components + component;
+          T value = sum(stencil, owner, request.rows[q]);
+          if (turn % LANES == part())
+            kept = value, place = out + q * request.components + component;
           if (++turn % LANES == 0) store();
         }
       }
       store();
+    }
+  }
+};
+
+// A PLAIN request is for one value at each point, which takes under half the instructions.
+template <class Stencil, bool PLAIN = false, class T>
+DEVICE void evaluate(const Axes& axes, const T* __restrict__ coefficients, const Points& points,
+                     const Request& request) {
+  constexpr int RANK = Stencil::AXES;
+  if constexpr (RANK > 1 && !PLAIN) {
+    if (request.is_plain) return evaluate<Stencil, true>(axes, coefficients, points, request);
+  }
+  T* weights = dynamic_shared<T>() + warp_index() * WARP * request.pitch;
+  int lane = lane_index();
+  // A block keeps to one run of points, which after sorting share their coefficients.
+  u32 first = blockIdx.x * request.rounds * blockDim.x + warp_index() * WARP;
+  u32 end = min(points.count, first + request.rounds * blockDim.x);
+  for (; first < end; first += blockDim.x) {
+    f64 xs[RANK ? RANK : MOST_AXES];
+    read_point<RANK>(points, axes.rank, min(first + lane, points.count - 1), xs);
+    Verdict verdict;
+    u64 own_offset = locate<RANK, Stencil::SIDE, PLAIN>(axes, request, xs,
+                                                        weights + lane * request.pitch, verdict);
+    if (!verdict.close(axes, request.census, first + lane, first + lane < end))
+      own_offset = NO_VALUE;
+    __syncwarp();
+    Turn<Stencil, T> turn = {axes, request, coefficients, weights, own_offset, first, end};
+    if constexpr (PLAIN) {
+      turn.write_values();
+    } else {
+      turn.write_answers();
     }
     __syncwarp();
   }

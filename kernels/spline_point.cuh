@@ -19,6 +19,15 @@ struct Census {
   u64 first_point;
 };
 
+// A RANK of 0 stands for any.
+template <int RANK>
+DEVICE void read_point(const Points& points, int rank, u32 point, f64* xs) {
+#pragma unroll
+  for (int a = 0; a < (RANK ? RANK : MOST_AXES); a++) {
+    if (RANK || a < rank) xs[a] = points.coordinate(a, point);
+  }
+}
+
 // What the axes found out about one point.
 struct Verdict {
   int outside_axis = -1;
@@ -149,27 +158,28 @@ struct Sheet {
   }
 };
 
-// A lattice of boxes of cells. Points are sorted into bins, of which each tile has a run.
+// A lattice of boxes of cells.
 struct Tiling {
   u32 sides[MOST_AXES], tiles[MOST_AXES];
-  u32 bins_a_tile;
+  // A cell times its axis' multiplier, shifted down, is the cell over the side.
+  u32 multipliers[MOST_AXES], shifts[MOST_AXES];
+  // From the first coordinate up to the second, `even_cell` lies in the right tile.
+  f64 easy[MOST_AXES][2];
 
-  // Extends a tile's number by axis `a`. The uneven cells at the ends of an even axis need no
-  // search if they all lie in the outermost tiles.
-  DEVICE u32 descend(u32 tile, const Axes& axes, int a, f64 x) const {
-    const Axis& axis = axes.of[a];
-    int cell, side = sides[a], last = tiles[a] - 1;
-    f64 fraction;
-    if (!find_even_cell(axis, x, false, cell, fraction)) {
-      bool has_even = axis.even_from < axis.even_to;
-      if (has_even && cell < axis.even_from && axis.even_from < side) {
-        cell = 0;
-      } else if (has_even && cell >= axis.even_to && axis.even_to > last * side) {
-        cell = last * side;
-      } else {
-        cell = find_cell(axes, axis, x);
-      }
-    }
-    return tile * tiles[a] + u32(cell) / sides[a];
+  // Extends a tile's number by a cell of axis `a`.
+  DEVICE u32 descend(u32 tile, int a, int cell) const {
+    u32 along = u64(u32(max(cell, 0))) * multipliers[a] >> shifts[a];
+    return tile * tiles[a] + min(along, tiles[a] - 1);
   }
 };
+
+// Where x would be if all the knots were even.
+DEVICE int even_cell(const Axis& axis, f64 x) {
+  return __double2int_rd((x - axis.origin) * axis.steps_per_unit);
+}
+
+// The cell that `with_knots` gives, where nothing jumps.
+DEVICE int cell_of(const Axes& axes, const Axis& axis, f64 x) {
+  int cell = even_cell(axis, x);
+  return cell >= axis.even_from && cell < axis.even_to ? cell : find_cell(axes, axis, x);
+}

@@ -14,12 +14,11 @@ constexpr u8 UNWANTED = 255;
 
 struct TileWork {
   Tiling tiling;
-  u32 tiles;
-  // Where each bin's points start, and the bin of each `1 << run_shift`th point.
-  const u32 *bounds, *run_bins;
-  u32 run_shift, components, answer_length;
+  // Where each tile's points start, and the tile of each `1 << run_shift`th point.
+  const u32 *bounds, *run_tiles;
+  u32 tiles, run_shift, components, answer_length;
   // The place in the answer of the derivative of orders x, y and z, at 9 x + 3 y + z.
-  u8 places[28];
+  u8 places[32];
 };
 
 // Each component's planes follow each other. What lies past the table's edge is never read.
@@ -31,9 +30,13 @@ DEVICE void fetch_tile(const Axes& axes, const T* from, const int (&origin)[3], 
   if (y >= axes.of[1].coefficients || z >= axes.of[2].coefficients) return;
   from += origin[0] * axes.of[0].stride + y * axes.of[1].stride + z * axes.of[2].stride;
   int present = min(planes, axes.of[0].coefficients - origin[0]);
-  for (int x = 0; x < present; x++, from += axes.of[0].stride) {
 #pragma unroll 1
-    for (u32 c = 0; c < components; c++) start_copy(tile + (c * planes + x) * PLANE + t, from + c);
+  for (u32 c = 0; c < components; c++) {
+    const T* source = from + c;
+    T* target = tile + c * planes * PLANE + t;
+#pragma unroll 4
+    for (int x = 0; x < present; x++, source += axes.of[0].stride)
+      start_copy(target + x * PLANE, source);
   }
 }
 
@@ -44,7 +47,8 @@ DEVICE Row<T, 4> rotated(Row<T, 4> row, int by) {
   return row;
 }
 
-// One point's weights for each axis and order, and where their coefficients are in the tile.
+// One point's weights for each axis and order, and at which bytes of the tile their coefficients
+// are.
 template <class T, int ORDERS>
 struct Stencil {
   Row<T, 4> weights[3][ORDERS];
@@ -76,8 +80,8 @@ struct Stencil {
 #pragma unroll
     for (int step = 0; step < 4; step++) {
       u32 y = cells[1] + ((row_turn + step) & 3), z = cells[2] + ((column_turn + step) & 3);
-      rows[step] = cells[0] * PLANE + y / 4 * 64 + y % 4 * 4;
-      columns[step] = z / 4 * 16 + z % 4;
+      rows[step] = (cells[0] * PLANE + y / 4 * 64 + y % 4 * 4) * sizeof(T);
+      columns[step] = (z / 4 * 16 + z % 4) * sizeof(T);
     }
   }
 
@@ -92,7 +96,8 @@ struct Stencil {
         T sums[4];
 #pragma unroll
         for (int j = 0; j < 4; j++) {
-          const T* from = tile + rows[j] + columns[k];
+          auto from =
+              reinterpret_cast<const T*>(reinterpret_cast<const u8*>(tile) + rows[j] + columns[k]);
           sums[j] = chained_sum<4>(weights[0][x], [&](int i) { return from[i * PLANE]; });
         }
 #pragma unroll
@@ -122,10 +127,9 @@ DEVICE void evaluate_tile(const Axes& axes, const T* __restrict__ coefficients,
   const Tiling& tiling = work.tiling;
   bool is_first = blockIdx.x < work.tiles;
   u32 run = 1 << work.run_shift, later = blockIdx.x - work.tiles;
-  u32 number = is_first ? blockIdx.x : work.run_bins[later] / tiling.bins_a_tile;
-  u32 start = work.bounds[number * tiling.bins_a_tile];
-  u32 end =
-      min(work.bounds[(number + 1) * tiling.bins_a_tile], (is_first ? start : later * run) + run);
+  u32 number = is_first ? blockIdx.x : work.run_tiles[later];
+  u32 start = work.bounds[number];
+  u32 end = min(work.bounds[number + 1], (is_first ? start : later * run) + run);
   if (!is_first) start = max(start + run, later * run);
   if (start >= end) return;
 
@@ -152,6 +156,12 @@ DEVICE void evaluate_tile(const Axes& axes, const T* __restrict__ coefficients,
   for (; first < end; first += THREADS) {
     Stencil<T, ORDERS> stencil(axes, origin, xs);
     read(first + THREADS);
+    if (ORDERS == 1 && length == 1) {
+      T value;
+      stencil.contract(work, wanted, tile, &value);
+      if (first + lane < end) out[first + lane] = value;
+      continue;
+    }
 #pragma unroll 1
     for (u32 c = 0; c < work.components; c++) {
       stencil.contract(work, wanted, tile + c * planes * PLANE, answers + lane * length + c);

@@ -3,12 +3,11 @@
 #include "spline_point.cuh"
 
 template <int RANK, int WIDTH, bool STACKED, class T>
-DEVICE void evaluate_values(const Axes& axes, const T* __restrict__ corner, const Points& points,
-                            const Census& census, u32 components, T* __restrict__ out) {
-  u32 point = thread_index();
+DEVICE void evaluate_point(const Axes& axes, const T* __restrict__ corner, const Points& points,
+                           u32 point, const Census& census, u32 components, T* __restrict__ out) {
+  bool exists = point < points.count;
   f64 xs[RANK];
-#pragma unroll
-  for (int a = 0; a < RANK; a++) xs[a] = points.coordinate(a, min(point, points.count - 1));
+  read_point<RANK>(points, RANK, min(point, points.count - 1), xs);
   Row<T, WIDTH> weights[RANK];
   Verdict verdict;
 #pragma unroll
@@ -18,8 +17,8 @@ DEVICE void evaluate_values(const Axes& axes, const T* __restrict__ corner, cons
     u32 cell = with_knots<T, WIDTH>(axes, axes.of[a], xs[a], WIDTH <= 2, weigh);
     corner += cell * axes.of[a].stride;
   }
-  bool has_value = verdict.close(axes, census, point, point < points.count);
-  if (point >= points.count) return;
+  bool has_value = verdict.close(axes, census, point, exists);
+  if (!exists) return;
 #pragma unroll 1
   for (u32 component = 0; component < components; component++) {
     T terms[WIDTH];
@@ -37,12 +36,28 @@ DEVICE void evaluate_values(const Axes& axes, const T* __restrict__ corner, cons
   }
 }
 
-#define VALUES(T, rank, degree, stacked, suffix)                                               \
-  KERNEL __launch_bounds__(128, 6) spline_values_axes##rank##_degree##degree##suffix##T(       \
-      const __grid_constant__ Axes axes, const T* coefficients,                                \
-      const __grid_constant__ Points points, Census census, u32 components, T* out) {          \
-    evaluate_values<rank, degree + 1, stacked>(axes, coefficients, points, census, components, \
-                                               out);                                           \
+// A block keeps to one run of points, which after sorting share their coefficients.
+template <int RANK, int WIDTH, bool STACKED, class T>
+DEVICE void evaluate_values(const Axes& axes, const T* coefficients, const Points& points,
+                            const Census& census, u32 components, u32 rounds, T* out) {
+  u32 first = blockIdx.x * rounds * blockDim.x,
+      end = min(first + rounds * blockDim.x, points.count);
+#pragma unroll 1
+  for (; first < end; first += blockDim.x) {
+    evaluate_point<RANK, WIDTH, STACKED>(axes, coefficients, points, first + threadIdx.x, census,
+                                         components, out);
+  }
+}
+
+// A tricubic needs more registers than a large block leaves it.
+#define BOUNDS(rank, degree) \
+  __launch_bounds__(rank + degree < 6 ? 512 : 128, rank + degree < 6 ? 2 : 6)
+#define VALUES(T, rank, degree, stacked, suffix)                                                  \
+  KERNEL BOUNDS(rank, degree) spline_values_axes##rank##_degree##degree##suffix##T(               \
+      const __grid_constant__ Axes axes, const T* coefficients,                                   \
+      const __grid_constant__ Points points, Census census, u32 components, u32 rounds, T* out) { \
+    evaluate_values<rank, degree + 1, stacked>(axes, coefficients, points, census, components,    \
+                                               rounds, out);                                      \
   }
 #define PLAIN(T, rank, degree) VALUES(T, rank, degree, false, _)
 #define STACKED(T, rank) VALUES(T, rank, 1, true, _stacked_)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from checks import refused
-from splines import assert_close, evaluate_file, load, nodes
+from splines import assert_close, domain, evaluate_file, load, nodes
 
 HESSIAN = [[i, j, k] for i in range(3) for j in range(3 - i) for k in range(3 - i - j)]
 LAYOUTS = {
@@ -46,6 +46,13 @@ def case(shape, degree=3, dtype=float, components=(), layout="scattered", **quer
         case((16, 17, 15), 1),
         case((60, 70), 1, np.float32),
         case((50, 41, 45), 1),
+        case((330, 350), 1),
+        case((470, 490), 3, np.float32),
+        case((60, 61, 55), 1, np.float32, outside="clamp"),
+        case((50, 41, 45), 1, layout="half at one point"),
+        case((50, 41, 45), 1, derivatives=[[0, 0, 1], [1, 0, 0]]),
+        case((5, 6, 4, 5, 7), 2),
+        case((4, 3, 5, 3, 4, 6), 1, np.float32),
         case((30, 31, 25), 5),
         case((12, 13, 11, 9)),
     ],
@@ -56,7 +63,7 @@ def test_a_point_has_the_same_bits_in_any_batch(
     if not emulated and np.prod(shape) > 90_000:
         # The table must outgrow a real card's cache.
         shape = [int(n * 56 ** (1 / len(shape))) for n in shape]
-    kinds = ["even", "uneven", "even", "descending"]
+    kinds = ["even", "uneven", "even", "descending", "even", "even"]
     axes = [nodes(rng, count, kind) for count, kind in zip(shape, kinds, strict=False)]
     session.upload("v", rng.standard_normal((*shape, *components), dtype))
     session.post("fit", values="v", axes=axes, degree=degree, out="s")
@@ -84,3 +91,40 @@ def test_a_point_has_the_same_bits_in_any_batch(
         assert_close(found[inside, q], expected, 1e-12 if dtype is float else 1e-5)
     with refused("outside_domain", f"point [{beyond.argmax()}]"):
         session.post("evaluate", spline="s", points="p", out="y")
+
+
+def check_sorted_batch(session, rng, count, dtype):
+    """Evaluates `s` at separate coordinates, some of them on its knots."""
+    spline = load(session, "s")
+    low, high = domain(spline)
+    points = rng.uniform(low, high, (count, len(low)))
+    for axis, knots in enumerate(spline.t):
+        points[axis :: len(low) + 1, axis][:900] = rng.choice(knots, 900).clip(
+            low[axis], high[axis]
+        )
+        session.upload(f"x{axis}", points[:, axis].astype(dtype))
+    names = [f"x{axis}" for axis in range(len(low))]
+    assert session.post("evaluate", spline="s", coordinates=names, out="y")["points_outside"] == 0
+    assert_close(session.download("y"), spline(points.astype(dtype)), 1e-12)
+
+
+@pytest.mark.parametrize("dtype", [float, np.float32])
+@pytest.mark.parametrize("boundary", ["not-a-knot", "natural", "periodic"])
+@pytest.mark.parametrize("last", [41, 160, 173])
+def test_tiles_of_even_axes_end_where_their_cells_do(session, rng, emulated, last, boundary, dtype):
+    """The uneven cells at an end may fill a tile, or reach into the next."""
+    shape = (9, 30, last) if emulated else (48, 160, last + 130)
+    axes = [np.arange(n) / 4 - 3 for n in shape]
+    period = [n / 4 for n in shape] if boundary == "periodic" else None
+    session.upload("v", rng.standard_normal(shape))
+    session.post("fit", values="v", axes=axes, boundary=boundary, period=period, out="s")
+    check_sorted_batch(session, rng, 9001 if emulated else 300_001, dtype)
+
+
+def test_more_tiles_than_a_block_can_count(session, rng, emulated):
+    length = 450_000 if emulated else 700_000
+    session.upload("c", rng.standard_normal((4, 4, length)))
+    session.upload("t", np.arange(length + 4.0))
+    knots = [np.arange(8.0), np.arange(8.0), "t"]
+    session.put("splines/s", knots=knots, coefficients="c", degree=3)
+    check_sorted_batch(session, rng, 80_001 if emulated else 300_001, float)

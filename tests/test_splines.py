@@ -88,7 +88,7 @@ def test_random_fits(session, seed):
 
 
 @pytest.mark.parametrize("boundary", ["not-a-knot", "natural", "periodic"])
-@pytest.mark.parametrize(("degree", "spread"), [(2, 1), (3, 0), (3, 3), (5, 1), (7, 0.5)])
+@pytest.mark.parametrize(("degree", "spread"), [(2, 1), (2, 4), (3, 0), (3, 3), (5, 1), (7, 0.5)])
 @pytest.mark.parametrize("count", [333, 1500])
 def test_long_axes(session, rng, count, degree, boundary, spread):
     """They are cut into segments, each of which must forget where it began."""
@@ -286,6 +286,13 @@ def test_operands_of_any_layout_and_type(session, rng):
     assert_close(evaluate(session, points="q"), expected)
     session.post("evaluate", spline="s", coordinates=["a", "b"], out="b")
     assert_close(session.download("b"), expected, 1e-6)
+
+
+def test_points_outside_are_counted_afresh_in_each_call(session):
+    session.post("fit", values=[0, 1, 4, 9], axes=[[0, 1, 2, 3]], out="s")
+    for points, count in [([1], 0), ([4, 5], 2), ([1], 0), ([-1, 1], 1), ([2], 0)]:
+        reply = session.post("evaluate", spline="s", points=points, outside="nan")
+        assert reply["points_outside"] == count
 
 
 def test_a_spline_is_a_snapshot(session):

@@ -109,11 +109,19 @@ impl Call {
 
     /// On a GPU the elements may be another session's: write each before it is read.
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        self.alloc_within(&self.budget, len)
+    }
+
+    pub(super) fn alloc_within<T: Pod>(
+        &self,
+        budget: &Arc<Budget>,
+        len: usize,
+    ) -> Result<Buffer<T>> {
         assert!(!self.recording.load(Relaxed), "a graph cannot allocate");
         self.beat();
         let bytes = len.saturating_mul(size_of::<T>());
         let taken = (bytes as u64).checked_next_multiple_of(GRANULE);
-        let reservation = self.budget.reserve(taken.unwrap_or(u64::MAX))?;
+        let reservation = budget.reserve(taken.unwrap_or(u64::MAX))?;
         // Another stream may use the buffer only after this one has been waited for.
         self.mark_busy();
         Buffer::allocate(bytes, reservation, self.cuda())

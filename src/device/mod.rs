@@ -3,6 +3,7 @@
 //! Work goes down as a [`Call`]. Steps only enqueue on CUDA and run at once on the CPU, so a
 //! numerical module asks [`Call::gpu`] once, and picks its `cuda.rs` or its `cpu.rs`.
 
+mod blank;
 mod buffer;
 mod call;
 mod door;
@@ -14,6 +15,7 @@ mod monitor;
 mod staging;
 mod turns;
 
+pub use blank::Blank;
 pub use buffer::{Buffer, Span, SpanMut};
 pub use call::Call;
 pub use door::Download;
@@ -25,6 +27,7 @@ pub use monitor::{Monitor, Progress};
 
 use crate::budget::Budget;
 use crate::error::{Error, Result};
+use parking_lot::Mutex;
 use staging::BlockPool;
 use std::str::FromStr;
 use std::sync::{Arc, OnceLock};
@@ -83,6 +86,9 @@ pub struct Device {
     pub running_calls: usize,
     gpu: Option<Gpu>,
     blocks: BlockPool,
+    /// What belongs to no session. It is at most a status record for each call at once.
+    overhead: Arc<Budget>,
+    blanks: Mutex<Vec<Buffer<blank::Words>>>,
     turns: Turns,
 }
 
@@ -110,6 +116,8 @@ impl Device {
             host_memory,
             running_calls: settings.running_calls,
             blocks: BlockPool::new(gpu.as_ref())?,
+            overhead: Budget::new("the server", u64::MAX),
+            blanks: Mutex::default(),
             gpu,
             turns: Turns::new(settings.running_calls),
         })))

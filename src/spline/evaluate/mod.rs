@@ -11,7 +11,7 @@ use super::points::{Points, Slice};
 use super::query::{Orders, SET_OUTSIDE, Tally, unravel};
 use super::{MOST_AXES, Outside, Query, Spline};
 use crate::array::Array;
-use crate::device::{Buffer, Call, SpanMut};
+use crate::device::{Blank, Call, SpanMut};
 use crate::error::Result;
 
 const MOST_POINTS: usize = 1 << 24;
@@ -101,7 +101,7 @@ pub struct Evaluation<'a> {
     spline: &'a Spline,
     query: &'a Query,
     passes: Vec<Pass<'a>>,
-    tally: Buffer<Tally>,
+    tally: Blank<'a, Tally>,
     done: usize,
 }
 
@@ -118,7 +118,7 @@ impl<'a> Evaluation<'a> {
             spline,
             query,
             passes,
-            tally: call.zeros(1)?,
+            tally: Blank::new(call)?,
             done: 0,
         })
     }
@@ -157,7 +157,7 @@ impl<'a> Evaluation<'a> {
 
     /// How many points were outside. All the batches together had this shape.
     pub fn finish(self, shape: &[usize]) -> Result<u64> {
-        let tally = self.call.read_status(self.tally.span())?;
+        let tally = self.tally.read()?;
         if tally.count > 0 && self.query.outside == Outside::Error {
             let (point, axis) = tally.first();
             let index = unravel(shape, point);

@@ -2,7 +2,7 @@
 //! `kernels/spline_evaluate.cu`.
 
 use super::Census;
-use crate::device::{Buffer, ByValue, Call, Launch, Span, SpanMut};
+use crate::device::{Buffer, ByValue, Call, Gpu, Launch, Span, SpanMut};
 use crate::error::Result;
 use crate::spline::MOST_AXES;
 use crate::spline::axis::KernelAxes;
@@ -13,10 +13,14 @@ use bytemuck::{Pod, Zeroable};
 const THREADS: usize = 128;
 /// What every card gives a block.
 const SHARED_BYTES: usize = 64 << 10;
-/// How many times its threads a block takes of sorted points.
-const SORTED_ROUNDS: usize = 4;
+const MOST_ROUNDS: usize = 4;
+/// Enough that none idles for long at the end.
+const BLOCKS_A_MULTIPROCESSOR: usize = 128;
 /// Up to so many coefficients a point, one thread does as well as several, wherever points lie.
 const FEW_COEFFICIENTS: usize = 8;
+/// The same for sorted points, if a block of so many threads shares a tile through the L1 cache.
+const FEW_SORTED_COEFFICIENTS: usize = 16;
+const SORTED_THREADS: usize = 512;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -29,6 +33,8 @@ struct Request {
     row_length: u32,
     pitch: u32,
     rounds: u32,
+    is_plain: u32,
+    padding: u32,
     orders: [u32; MOST_AXES],
     rows: [[u8; 8]; DERIVATIVES_A_PASS],
 }
@@ -37,36 +43,50 @@ pub(super) struct Direct<'a> {
     task: &'a Task<'a>,
     points: KernelPoints,
     census: Census,
-    rounds: usize,
+    /// About how many points one block should take.
+    run: usize,
+    are_sorted: bool,
     /// Whether the points of a warp share most of their coefficients.
     pub are_adjacent: bool,
     pub stacked: Option<Buffer<u8>>,
 }
 
 impl<'a> Direct<'a> {
-    pub fn new(task: &'a Task<'a>, census: Census) -> Self {
+    pub fn new(gpu: &Gpu, task: &'a Task<'a>, census: Census) -> Self {
         Self {
             task,
             points: task.points.for_kernel(),
             census,
-            rounds: 1,
+            run: task.points.count / (BLOCKS_A_MULTIPROCESSOR * gpu.multiprocessors),
+            are_sorted: false,
             are_adjacent: false,
             stacked: None,
         }
     }
 
     /// Sorting has counted the points outside.
-    pub fn of_sorted(self, points: KernelPoints) -> Self {
+    pub fn of_sorted(self, points: KernelPoints, tiles: usize) -> Self {
         Self {
             points,
             census: Census::zeroed(),
-            rounds: if self.task.spline.is_pchip {
-                1
-            } else {
-                SORTED_ROUNDS
-            },
+            run: self.task.points.count / tiles,
+            are_sorted: true,
             ..self
         }
+    }
+
+    /// How many times its threads a block takes of the points, and how many blocks that needs.
+    fn rounds(&self, threads: usize) -> (u32, usize) {
+        let most = if self.task.spline.is_pchip {
+            1
+        } else {
+            MOST_ROUNDS
+        };
+        let rounds = (self.run / threads).clamp(1, most);
+        (
+            rounds as u32,
+            self.task.points.count.div_ceil(threads * rounds),
+        )
     }
 
     fn has_values_kernel(&self) -> bool {
@@ -93,19 +113,24 @@ impl<'a> Direct<'a> {
             (axes.of.iter_mut()).for_each(|axis| axis.stride *= axis.width());
             (table, shape) = (stacked.span(), shape + "_stacked");
         }
-        let by_thread = self.are_adjacent || spline.stencil_len() <= FEW_COEFFICIENTS;
+        let shares_tile = self.are_sorted && spline.stencil_len() <= FEW_SORTED_COEFFICIENTS;
+        let by_thread =
+            shares_tile || self.are_adjacent || spline.stencil_len() <= FEW_COEFFICIENTS;
         if !(by_thread && self.has_values_kernel()) {
             return self.launch_by_lanes(call, &shape, (axes, table), out);
         }
+        let threads = if shares_tile { SORTED_THREADS } else { THREADS };
+        let (rounds, blocks) = self.rounds(threads);
         call.launch(
             &format!("spline_values_{shape}_{}", spline.dtype()),
-            Launch::new(self.task.points.count.div_ceil(THREADS), THREADS),
+            Launch::new(blocks, threads),
             &[
                 &ByValue(axes),
                 &table,
                 &ByValue(self.points),
                 &ByValue(self.census),
                 &(spline.components() as u32),
+                &rounds,
                 &out,
             ],
         )
@@ -130,6 +155,7 @@ impl<'a> Direct<'a> {
             // An odd number of 16-byte words spreads the points over the banks.
             let words = (pass.rows_before(MOST_AXES) * row_length * size).div_ceil(16) | 1;
             let threads = THREADS >> usize::from(THREADS * words * 16 > SHARED_BYTES);
+            let (rounds, blocks) = self.rounds(threads);
             let mut request = Request {
                 out: out.address() + (pass.first * components * size) as u64,
                 census: if pass.first == 0 {
@@ -142,7 +168,9 @@ impl<'a> Direct<'a> {
                 derivatives: pass.derivatives.len() as u32,
                 row_length: row_length as u32,
                 pitch: (words * 16 / size) as u32,
-                rounds: self.rounds as u32,
+                rounds,
+                is_plain: (task.query.is_for_values() && components == 1).into(),
+                padding: 0,
                 orders: pass.orders,
                 rows: Zeroable::zeroed(),
             };
@@ -152,7 +180,6 @@ impl<'a> Direct<'a> {
                     rows[0] = derivative[0];
                 }
             }
-            let blocks = task.points.count.div_ceil(threads * self.rounds);
             call.launch(
                 &format!("spline_{shape}_{}", spline.dtype()),
                 Launch::new(blocks, threads).shared(threads * words * 16),

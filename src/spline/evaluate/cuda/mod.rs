@@ -1,11 +1,9 @@
 //! Evaluation on a GPU, where the cost is in fetching each point's coefficients.
 //!
-//! | Batch | Route |
-//! | --- | --- |
-//! | Small, or with neighbours close together | As given |
-//! | Large and scattered, on a small table or with few rows a point | On a [`stack`]ed copy |
-//! | Large and scattered, on a large table | [`sort`]ed by tile, so the L1 cache serves |
-//! | The same for a tricubic | Sorted, with each tile in shared memory: [`tricubic`] |
+//! - A batch that is small, or has neighbours close together, goes as it is given.
+//! - A large, scattered one on a small table reads a [`stack`]ed copy of that.
+//! - On a large table it is [`sort`]ed by tile, so that the caches serve.
+//! - Sorted points of a [`tricubic`] find each tile in shared memory.
 //!
 //! All give the same bits. A route that needs memory is passed over if that is short.
 
@@ -24,8 +22,6 @@ use sort::{Order, Sorted, Tiling};
 
 /// Sorted points get their answers in scratch memory, which this bounds.
 const MOST_ANSWERS: usize = 1 << 27;
-/// Fetching this many rows of a table from memory costs less than sorting a point.
-const FEW_ROWS: usize = 4;
 /// For each multiprocessor, the fewest points that repay looking at their order.
 const LARGE_BATCH: usize = 2048;
 
@@ -40,10 +36,6 @@ struct Census {
 /// Each half of the L2 cache keeps its own copy of what it reads, and the points pass through too.
 fn cached_bytes(gpu: &Gpu) -> usize {
     gpu.l2_bytes / 3
-}
-
-fn is_cached(gpu: &Gpu, task: &Task) -> bool {
-    task.spline.coefficients.byte_len() <= 2 * cached_bytes(gpu)
 }
 
 fn has_room(call: &Call, bytes: usize) -> bool {
@@ -69,18 +61,18 @@ impl Steps for Cuda {
             tally: tally.address(),
             first_point: task.first_point,
         };
-        let mut direct = Direct::new(task, census);
+        let mut direct = Direct::new(gpu, task, census);
         if task.points.count < LARGE_BATCH * gpu.multiprocessors {
             return direct.launch(call, out);
         }
         let stacks = stack::pays(gpu, task) && has_room(call, stack::bytes(task));
         let sorts = sort::pays(gpu, task) && has_room(call, Sorted::bytes(task));
-        let (tiling, is_plain) = (Tiling::for_cache(task), task.query.answer_len() == 1);
-        let order = match sorts || direct.gains_from_order() || (stacks && !is_cached(gpu, task)) {
-            true => Order::sample(call, task, &tiling)?,
+        let order = match sorts || direct.gains_from_order() {
+            true => Order::sample(call, task)?,
             false => Order::Scattered,
         };
         direct.are_adjacent = order == Order::Adjacent;
+        let is_plain = task.query.answer_len() == 1;
         let wants_tiles = sorts && !(is_plain && (stacks || order != Order::Scattered));
         if let Some(tiles) = tricubic::Tiles::new(gpu, task).filter(|_| wants_tiles) {
             let mut sorted = Sorted::new(call, task, census, tiles.tiling)?;
@@ -93,8 +85,10 @@ impl Steps for Cuda {
         if order != Order::Scattered || stacks || !sorts {
             return direct.launch(call, out);
         }
+        let tiling = Tiling::for_cache(task);
         let mut sorted = Sorted::new(call, task, census, tiling)?;
-        (direct.of_sorted(sorted.points)).launch(call, sorted.answers.span_mut())?;
+        (direct.of_sorted(sorted.points, tiling.count()))
+            .launch(call, sorted.answers.span_mut())?;
         sorted.restore(call, task, out)
     }
 }

@@ -2,13 +2,14 @@
 //! second-last axis. A point's patch on the last two axes is then one run of memory, which takes
 //! about half the sectors of its separate rows.
 
-use super::{FEW_ROWS, cached_bytes, is_cached};
+use super::cached_bytes;
 use crate::device::{Buffer, Call, Gpu, Launch};
 use crate::error::Result;
 use crate::spline::evaluate::Task;
 
-/// Writing this much of a copy costs less than one point saves.
-const BYTES_A_POINT: usize = 64;
+/// Fetching this much for each point costs more than sorting it, given so many a multiprocessor.
+const HEAVY_STENCIL: usize = 512;
+const HUGE_BATCH: usize = 1 << 15;
 
 fn width(task: &Task) -> usize {
     task.spline.lattice.axes[0].width()
@@ -25,13 +26,10 @@ pub(super) fn pays(gpu: &Gpu, task: &Task) -> bool {
         Some((2..=3, 1)) => !spline.is_pchip && task.query.is_for_values(),
         _ => false,
     };
-    let saves = match is_cached(gpu, task) {
-        true => bytes(task) <= cached_bytes(gpu) && count >= spline.coefficients.len(),
-        false => {
-            spline.stencil_len() <= FEW_ROWS * width(task) && bytes(task) <= BYTES_A_POINT * count
-        }
-    };
-    has_kernel && spline.components() == 1 && saves
+    let saves = bytes(task) <= cached_bytes(gpu) && count >= spline.coefficients.len();
+    let sorting_wins = spline.stencil_len() * spline.dtype().size() >= HEAVY_STENCIL
+        && count >= HUGE_BATCH * gpu.multiprocessors;
+    has_kernel && spline.components() == 1 && saves && !sorting_wins
 }
 
 pub(super) fn copy(call: &Call, task: &Task) -> Result<Buffer<u8>> {

@@ -13,7 +13,7 @@ const PLANE: usize = SIDE * SIDE;
 const HALO: usize = 3;
 /// Below this, most of a tile is halo.
 const FEWEST_PLANES: usize = 7;
-const MOST_PLANES: usize = 32;
+const MOST_PLANES: usize = 44;
 /// What the driver keeps of each block's shared memory.
 const RESERVED_BYTES: usize = 1024;
 const UNWANTED: u8 = 255;
@@ -22,18 +22,18 @@ const UNWANTED: u8 = 255;
 #[repr(C)]
 struct TileWork {
     tiling: Tiling,
-    tiles: u32,
     bounds: u64,
-    run_bins: u64,
+    run_tiles: u64,
+    tiles: u32,
     run_shift: u32,
     components: u32,
     answer_length: u32,
-    places: [u8; 28],
+    places: [u8; 32],
 }
 
 pub(super) struct Tiles {
     pub tiling: Tiling,
-    places: [u8; 28],
+    places: [u8; 32],
     shared_bytes: usize,
 }
 
@@ -77,7 +77,7 @@ impl Tiles {
             tiling: self.tiling,
             tiles: tiles as u32,
             bounds: sorted.bounds.address(),
-            run_bins: sorted.run_bins.address(),
+            run_tiles: sorted.run_tiles.address(),
             run_shift: sorted.run_shift,
             components: spline.components() as u32,
             answer_length: task.query.answer_len() as u32,
@@ -90,7 +90,7 @@ impl Tiles {
         };
         call.launch(
             &format!("spline_tricubic_{what}_{}", spline.dtype()),
-            Launch::new(tiles + sorted.run_bins.len(), PLANE).shared(self.shared_bytes),
+            Launch::new(tiles + sorted.run_tiles.len(), PLANE).shared(self.shared_bytes),
             &[
                 &ByValue(task.kernel_axes()),
                 &spline.coefficients.bytes(),
