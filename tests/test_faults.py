@@ -250,6 +250,18 @@ def test_sigterm_lets_sessions_work_until_they_end(start_server):
     assert server.process.wait(30) == 0
 
 
+def test_closing_a_session_cancels_its_running_and_waiting_calls(server):
+    session = server.session()
+    session.upload("x", [1.0])
+    marks, dot = set("abcd"), ENDLESS["steps"][0]
+    runs = [ENDLESS | {"steps": [dot | {"out": mark}, *ENDLESS["steps"]]} for mark in marks]
+    with ExitStack() as stack:
+        rivals = [stack.enter_context(begin(session, "POST", "run", run)) for run in runs]
+        eventually(lambda: marks <= set(session.table()))
+        server.request("DELETE", session.base.lstrip("/")).ok()
+        assert {answer(call).json["code"] for call in rivals} == {"cancelled"}
+
+
 def test_a_drain_ends_at_its_deadline(start_server):
     server = start_server("--drain-timeout", "0.3")
     session = server.session()

@@ -4,7 +4,7 @@ use super::access::{Access, Key};
 use super::metrics::Metrics;
 use crate::budget::Reservation;
 use crate::device::{Call, Device, Monitor, Stats};
-use crate::error::Result;
+use crate::error::{Code, Result};
 use crate::limits::Limits;
 use crate::ops::{Condition, Scope};
 use crate::session::{Session, Sessions};
@@ -116,6 +116,13 @@ impl Service {
                     let mut scope = Scope::new(&call, session, &self.limits, errand.condition);
                     let result = catch_unwind(AssertUnwindSafe(|| work(&mut scope)));
                     let result = result.unwrap_or_else(|_| Err(super::problem::panicked()));
+                    // Closing a session empties its table under the calls that it cancels.
+                    let result = match result {
+                        Err(error) if error.code == Code::NotPresent => {
+                            call.checkpoint().and(Err(error))
+                        }
+                        result => result,
+                    };
                     let released = scope.release();
                     self.metrics.record_solves(&scope.endings);
                     Outcome {
