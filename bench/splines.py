@@ -117,21 +117,23 @@ class Table:
             return "CuPy", importlib.import_module("cupy"), "cupyx.scipy", short(cupy_time)
         return "SciPy", np, "scipy", short(median_time)
 
-    def map_coordinates(self, scaled: float = 1) -> dict[str, Any]:
-        name, xp, scipy, clock = self.library
-        ndimage = importlib.import_module(f"{scipy}.ndimage")
-        values, points = xp.asarray(self.values), xp.asarray(self.points).T.copy()
+    def peer_evaluator(self) -> Callable[[Any], Any]:
+        _, xp, scipy, _ = self.library
+        evaluate = importlib.import_module(f"{scipy}.ndimage").map_coordinates
         options = {"order": self.degree, "prefilter": False, "mode": "mirror"}
-        seconds = clock(lambda: ndimage.map_coordinates(values, points, **options))
+        return functools.partial(evaluate, xp.asarray(self.values), **options)
+
+    def map_coordinates(self, scaled: float = 1) -> dict[str, Any]:
+        name, xp, _, clock = self.library
+        evaluate, points = self.peer_evaluator(), xp.asarray(self.points).T.copy()
+        seconds = clock(lambda: evaluate(points))
         return {"peer": f"{name} map_coordinates", "peer_seconds": seconds * scaled}
 
     def map_coordinates_from_host(self) -> dict[str, Any]:
         """The table is resident. The points start on the host, and the values end there."""
-        name, xp, scipy, clock = self.library
-        ndimage, values = importlib.import_module(f"{scipy}.ndimage"), xp.asarray(self.values)
-        to_host = xp.asnumpy if self.bench.on_gpu else np.asarray
-        evaluate = functools.partial(ndimage.map_coordinates, prefilter=False, mode="mirror")
-        seconds = clock(lambda: to_host(evaluate(values, xp.asarray(self.points).T)))
+        name, xp, _, clock = self.library
+        evaluate, to_host = self.peer_evaluator(), xp.asnumpy if self.bench.on_gpu else np.asarray
+        seconds = clock(lambda: to_host(evaluate(xp.asarray(self.points).T)))
         return {"peer": f"{name} map_coordinates, with its copies", "peer_seconds": seconds}
 
     def spline_filter(self) -> dict[str, Any]:
