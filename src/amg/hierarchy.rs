@@ -256,11 +256,12 @@ impl Transfer {
             exactly_symmetric: false,
         };
         let (fine_scale, coarse_scale) = (fine.weights.scale.span(), coarse.weights.scale.span());
-        let down = steps.scaled_transfer(call, &restriction, coarse_scale, fine_scale)?;
+        let scaled = steps.scaled_transfer(call, &restriction, coarse_scale, fine_scale)?;
         drop(restriction);
-        let down = operator(call, &down, false, before.map(|old| &old.down))?;
-        let up = steps.scaled_transfer(call, &weights, fine_scale, coarse_scale)?;
-        let up = operator(call, &up, false, before.map(|old| &old.up))?;
+        let down = operator(call, &scaled, false, before.map(|old| &old.down))?;
+        drop(scaled);
+        let scaled = steps.scaled_transfer(call, &weights, fine_scale, coarse_scale)?;
+        let up = operator(call, &scaled, false, before.map(|old| &old.up))?;
         let transfer = Self {
             down,
             up,

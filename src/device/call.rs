@@ -24,6 +24,8 @@ use std::time::{Duration, Instant};
 const GRANULE: u64 = 512;
 /// What one CPU thread copies or zeroes at a time.
 const CPU_PIECE: usize = 1 << 19;
+/// Steps on fewer stay on one thread.
+const SHARED_ELEMENTS: usize = 1 << 13;
 
 pub(super) fn copy_on_cpu(target: &mut [u8], source: &[u8]) {
     (target
@@ -216,6 +218,16 @@ impl Call {
         }
         self.beat();
         Ok(())
+    }
+
+    /// Runs steps that neither wait nor reach a checkpoint, each on about so many `elements`. On the
+    /// CPU one of its threads leads them, as handing each step over from here would take longer
+    /// than many a step does.
+    pub fn without_pause<R: Send>(&self, elements: usize, steps: impl FnOnce() -> R + Send) -> R {
+        match self.gpu().is_none() && elements >= SHARED_ELEMENTS {
+            true => rayon::scope(|_| steps()),
+            false => steps(),
+        }
     }
 
     /// Gives the turn up while waiting for another call.

@@ -100,7 +100,7 @@ impl Engine for Stepwise {
         round: &mut Round,
         pace: &mut Pace,
     ) -> Result<Vec<Figures>> {
-        let (steps, period) = (steps(call), self.period().filter(|_| call.gpu().is_some()));
+        let period = self.period().filter(|_| call.gpu().is_some());
         let narrow = self.narrow.as_ref().filter(|_| round.rule.first != 0);
         let (store, graph) = (
             &mut self.store,
@@ -124,19 +124,23 @@ impl Engine for Stepwise {
         let (mut index, mut wanted) = (0, Some(self.expected));
         while let Some(slice) = wanted.map(|wanted| pace.begin(wanted)) {
             let end = index + slice;
-            while index < end && !steps.has_ended(&krylov.work) {
-                narrow.map_or(Ok(()), |narrow| narrow.before(&mut krylov.work, index))?;
-                let fits = |period: &u64| index.is_multiple_of(*period) && index + period <= end;
-                let replayed = period.filter(fits).filter(|_| self.until_graph == 0);
-                match replayed {
-                    Some(count) => {
-                        call.replay(graph, || (0..count).try_for_each(|k| krylov.iterate(k)))?
+            call.without_pause(krylov.work.store.shape.len(), || -> Result<()> {
+                while index < end && !steps(call).has_ended(&krylov.work) {
+                    narrow.map_or(Ok(()), |narrow| narrow.before(&mut krylov.work, index))?;
+                    let fits =
+                        |period: &u64| index.is_multiple_of(*period) && index + period <= end;
+                    let replayed = period.filter(fits).filter(|_| self.until_graph == 0);
+                    match replayed {
+                        Some(count) => {
+                            call.replay(graph, || (0..count).try_for_each(|k| krylov.iterate(k)))?
+                        }
+                        None => krylov.iterate(index)?,
                     }
-                    None => krylov.iterate(index)?,
+                    index += replayed.unwrap_or(1);
+                    self.until_graph = self.until_graph.saturating_sub(1);
                 }
-                index += replayed.unwrap_or(1);
-                self.until_graph = self.until_graph.saturating_sub(1);
-            }
+                Ok(())
+            })?;
             let pulses = krylov.work.store.pulses.span();
             wanted = match round.block.count {
                 1 => pace.end(call, &[call.read_status(pulses)?])?,

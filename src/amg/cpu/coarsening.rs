@@ -12,6 +12,7 @@ use crate::device::{Buffer, Call};
 use crate::error::Result;
 use crate::sparse::Csr;
 use rayon::prelude::*;
+use std::hint::select_unpredictable;
 use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
 
 /// A point's state. Between `FINE` and `COARSE` it is undecided, and counts the points that depend
@@ -45,7 +46,7 @@ impl Coarsening for Cpu {
         most: usize,
     ) -> Result<Option<Interpolation>> {
         let rows = of.a.rows;
-        let _atomics = call.reserve_host(rows * (size_of::<u32>() + size_of::<u8>()))?;
+        let _atomics = call.reserve_host(rows * (2 * size_of::<u32>() + size_of::<u8>()))?;
         let graph = Graph::new(call, of)?;
         graph.split(call)?;
         let mut numbers = call.alloc::<u32>(rows)?;
@@ -137,17 +138,16 @@ impl<'a> Graph<'a> {
     fn split(&self, call: &Call) -> Result<()> {
         let rows = self.states.len();
         let beaten: Vec<_> = (0..rows).map(|_| AtomicU8::new(0)).collect();
-        let undecided = || {
-            let points = (0..rows).into_par_iter().with_min_len(CHUNK);
-            points.filter(|&i| is_undecided(self.state(i)))
-        };
+        let mut left = Vec::from_iter(0..rows as u32);
         let rank = |i: usize| u64::from(self.state(i)) << 32 | u64::from(mix(i as u32));
         for round in 1..=SPLITTING_ROUNDS {
+            left.retain(|&i| is_undecided(self.state(i as usize)));
+            let undecided = || left.par_iter().with_min_len(CHUNK).map(|&i| i as usize);
             undecided().for_each(|i| {
                 let own = rank(i);
                 for j in self.strong_columns(i).iter().map(|&j| j as usize) {
                     if is_undecided(self.state(j)) {
-                        beaten[if rank(j) < own { j } else { i }].store(round, Relaxed);
+                        beaten[select_unpredictable(rank(j) < own, j, i)].store(round, Relaxed);
                     }
                 }
             });

@@ -18,8 +18,6 @@ const MOST_KINDS: usize = 256;
 const TERM_GROUP: usize = 8;
 /// With fewer rows, the table is hardly smaller than the diagonals.
 const LEAST_ROWS: usize = 4 * MOST_KINDS;
-/// The CPU takes a run of like rows a diagonal at a time, if it has at least this many values.
-const LONG_RUN: usize = 4;
 
 pub struct Stencil<T> {
     pub offsets: Vec<i32>,
@@ -93,25 +91,50 @@ impl<T: Real> Stencil<T> {
 fn stencil_rows<T: Real>(stencil: &Stencil<T>, first: usize, x: &[T], width: usize, out: &mut [T]) {
     let (table, table_width) = (stencil.table.host(), stencil.table.len() / MOST_KINDS);
     let kinds = &stencil.kinds.host()[first..][..out.len() / width];
-    let mut start = first;
-    out.fill(T::zero());
+    let (mut start, mut terms) = (first, [(0, T::zero()); MOST_POINTS]);
     for run in kinds.chunk_by(u8::eq) {
-        let sums = &mut out[(start - first) * width..][..run.len() * width];
-        let values = &table[run[0] as usize * table_width..];
+        let mut count = 0;
         // Where a diagonal leaves the matrix, the row's kind has a zero for it.
-        let terms = (stencil.offsets.iter().zip(values))
-            .filter(|(_, value)| !value.is_zero())
-            .map(|(&offset, &value)| (start.wrapping_add_signed(offset as isize) * width, value));
-        if sums.len() < LONG_RUN {
-            for (at, sum) in sums.iter_mut().enumerate() {
-                *sum = (terms.clone()).fold(T::zero(), |sum, (j, value)| sum + value * x[j + at]);
-            }
-        } else {
-            for (j, value) in terms {
-                (sums.iter_mut().zip(&x[j..])).for_each(|(sum, &x)| *sum += value * x);
-            }
+        for (&offset, &value) in stencil
+            .offsets
+            .iter()
+            .zip(&table[run[0] as usize * table_width..])
+        {
+            terms[count] = (
+                start
+                    .wrapping_add_signed(offset as isize)
+                    .wrapping_mul(width),
+                value,
+            );
+            count += usize::from(!value.is_zero());
+        }
+        let (terms, sums) = (
+            &terms[..count],
+            &mut out[(start - first) * width..][..run.len() * width],
+        );
+        match sums.len() {
+            32.. => add_terms::<T, 32>(terms, x, sums),
+            16.. => add_terms::<T, 16>(terms, x, sums),
+            4.. => add_terms::<T, 4>(terms, x, sums),
+            _ => add_terms::<T, 1>(terms, x, sums),
         }
         start += run.len();
+    }
+}
+
+/// Each term is where it starts in x, and its weight. A group's sums stay in registers, and the last
+/// group overlaps the one before.
+#[inline(always)]
+fn add_terms<T: Real, const GROUP: usize>(terms: &[(usize, T)], x: &[T], out: &mut [T]) {
+    for first in (0..out.len()).step_by(GROUP) {
+        let (first, mut sums) = (first.min(out.len() - GROUP), [T::zero(); GROUP]);
+        for &(start, value) in terms {
+            let x = &x[start + first..][..GROUP];
+            for (sum, &x) in sums.iter_mut().zip(x) {
+                *sum += value * x;
+            }
+        }
+        out[first..][..GROUP].copy_from_slice(&sums);
     }
 }
 
