@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from checks import refused
+from scipy.interpolate import BSpline, NdBSpline
 from splines import assert_close, domain, evaluate_file, load, nodes
 
 HESSIAN = [[i, j, k] for i in range(3) for j in range(3 - i) for k in range(3 - i - j)]
@@ -93,7 +94,16 @@ def test_a_point_has_the_same_bits_in_any_batch(
         session.post("evaluate", spline="s", points="p", out="y")
 
 
-def check_sorted_batch(session, rng, count, dtype):
+def by_axis(spline, points):
+    """For a long last axis, whose knots `NdBSpline` would walk through for each point."""
+    order = np.argsort(points[:, 2])
+    planes = np.empty((len(points), *spline.c.shape[:2]))
+    planes[order] = BSpline(spline.t[2], np.moveaxis(spline.c, 2, 0), 3)(points[order, 2])
+    x, y = (BSpline.design_matrix(points[:, a], spline.t[a], 3).toarray() for a in range(2))
+    return np.einsum("pij,pi,pj->p", planes, x, y)
+
+
+def check_sorted_batch(session, rng, count, dtype, reference=NdBSpline.__call__):
     """Evaluates `s` at separate coordinates, some of them on its knots."""
     spline = load(session, "s")
     low, high = domain(spline)
@@ -105,7 +115,7 @@ def check_sorted_batch(session, rng, count, dtype):
         session.upload(f"x{axis}", points[:, axis].astype(dtype))
     names = [f"x{axis}" for axis in range(len(low))]
     assert session.post("evaluate", spline="s", coordinates=names, out="y")["points_outside"] == 0
-    assert_close(session.download("y"), spline(points.astype(dtype)), 1e-12)
+    assert_close(session.download("y"), reference(spline, points.astype(dtype)), 1e-12)
 
 
 @pytest.mark.parametrize("dtype", [float, np.float32])
@@ -127,4 +137,4 @@ def test_more_tiles_than_a_block_can_count(session, rng, emulated):
     session.upload("t", np.arange(length + 4.0))
     knots = [np.arange(8.0), np.arange(8.0), "t"]
     session.put("splines/s", knots=knots, coefficients="c", degree=3)
-    check_sorted_batch(session, rng, 80_001 if emulated else 300_001, float)
+    check_sorted_batch(session, rng, 80_001 if emulated else 300_001, float, by_axis)
