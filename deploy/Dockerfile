@@ -1,6 +1,6 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t residuum .
 # The build image needs Rust, g++ and apt. The runtime image needs only glibc and libgcc.
-ARG BUILD_IMAGE=docker.io/library/rust:1.95-bookworm
+ARG BUILD_IMAGE=docker.io/library/rust:1.100-bookworm
 ARG RUNTIME_IMAGE=gcr.io/distroless/cc-debian12:nonroot
 
 FROM ${BUILD_IMAGE} AS build

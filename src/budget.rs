@@ -65,7 +65,7 @@ impl Budget {
 
     fn take(&self, bytes: u64) -> Result<()> {
         let grown = |used: u64| used.checked_add(bytes).filter(|&sum| sum <= self.limit);
-        let before = self.used.fetch_update(Relaxed, Relaxed, grown);
+        let before = self.used.try_update(Relaxed, Relaxed, grown);
         let before = before.map_err(|used| {
             crate::error!(
                 OutOfMemory,

@@ -109,10 +109,10 @@ def test_the_npm_tarball(server, keyed, tmp_path):
     run("npm", "install", *quiet, *tmp_path.glob("*.tgz"))
     (tmp_path / "start.ts").write_text(quick_start("typescript", server))
     shutil.copy(FLOWS / "flow.ts", ".")
-    settings = ["--strict", "--target", "es2022", "--module", "nodenext"]
+    settings = ["--noEmit", "--strict", "--module", "nodenext"]
     run(source / "node_modules/.bin/tsc", *settings, "start.ts", "flow.ts")
-    assert "3.37" in run("node", "start.js")
-    run("node", "flow.js", keyed.url, KEY)
+    assert "3.37" in run("node", "start.ts")
+    run("node", "flow.ts", keyed.url, KEY)
 
 
 def test_openapi_generator_for_java(keyed, tmp_path):
