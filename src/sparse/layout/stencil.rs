@@ -93,25 +93,15 @@ fn stencil_rows<T: Real>(stencil: &Stencil<T>, first: usize, x: &[T], width: usi
     let kinds = &stencil.kinds.host()[first..][..out.len() / width];
     let (mut start, mut terms) = (first, [(0, T::zero()); MOST_POINTS]);
     for run in kinds.chunk_by(u8::eq) {
-        let mut count = 0;
+        let (weights, mut count) = (&table[run[0] as usize * table_width..], 0);
         // Where a diagonal leaves the matrix, the row's kind has a zero for it.
-        for (&offset, &value) in stencil
-            .offsets
-            .iter()
-            .zip(&table[run[0] as usize * table_width..])
-        {
-            terms[count] = (
-                start
-                    .wrapping_add_signed(offset as isize)
-                    .wrapping_mul(width),
-                value,
-            );
-            count += usize::from(!value.is_zero());
+        for (&offset, &weight) in stencil.offsets.iter().zip(weights) {
+            let column = start.wrapping_add_signed(offset as isize);
+            terms[count] = (column.wrapping_mul(width), weight);
+            count += usize::from(!weight.is_zero());
         }
-        let (terms, sums) = (
-            &terms[..count],
-            &mut out[(start - first) * width..][..run.len() * width],
-        );
+        let terms = &terms[..count];
+        let sums = &mut out[(start - first) * width..][..run.len() * width];
         match sums.len() {
             32.. => add_terms::<T, 32>(terms, x, sums),
             16.. => add_terms::<T, 16>(terms, x, sums),
