@@ -27,7 +27,8 @@ impl Nodes<'_> {
     ) -> AxisFacts {
         let (plan, mut facts) = (self.plan, AxisFacts::zeroed());
         facts.descends = self.descends().into();
-        facts.fault = (0..=plan.nodes).find(|&i| self.is_faulty(i)).unwrap_or(-1) as u32;
+        let nodes = (0..plan.nodes + 1).into_par_iter().with_min_len(TASK);
+        facts.fault = nodes.find_first(|&i| self.is_faulty(i)).unwrap_or(-1) as u32;
         if facts.fault != u32::MAX {
             return facts;
         }
@@ -40,7 +41,11 @@ impl Nodes<'_> {
             let rows = matrix.par_chunks_mut(2 * plan.band as usize + 1);
             (rows.with_min_len(TASK).enumerate())
                 .for_each(|(row, entries)| self.collocate(knots, row as i32, entries));
-            factor(plan, matrix, forward, backward);
+            match plan.band {
+                2 => factor::<2>(plan, matrix, forward, backward),
+                4 => factor::<4>(plan, matrix, forward, backward),
+                _ => factor::<MOST_BAND>(plan, matrix, forward, backward),
+            }
             if plan.periodic != 0 {
                 let last_row = plan.coefficients - 1 - plan.degree / 2;
                 facts.reach = reach(plan, forward, 0, 1).max(reach(plan, backward, last_row, -1));
@@ -168,23 +173,28 @@ fn index(plan: &AxisPlan, knots: &[f64], buckets: &mut [u32], facts: &mut AxisFa
 }
 
 /// Crout's elimination. Each sweep gets, for each row, a scale and the factors of earlier results.
-fn factor(plan: &AxisPlan, matrix: &[f64], forward: &mut [f64], backward: &mut [f64]) {
-    let (band, mut upper) = (plan.band as usize, [[0.0; MOST_BAND]; MOST_BAND]);
+fn factor<const BAND: usize>(
+    plan: &AxisPlan,
+    matrix: &[f64],
+    forward: &mut [f64],
+    backward: &mut [f64],
+) {
+    let mut upper = [[0.0; BAND]; BAND];
     for row in -plan.periodic * FACTOR_WARM_UP * plan.band..plan.rows {
         let (row, mut a) = (row.rem_euclid(plan.rows) as usize, [0.0; 2 * MOST_BAND + 1]);
-        a[..=2 * band].copy_from_slice(&matrix[row * (2 * band + 1)..][..=2 * band]);
-        for j in 0..band {
-            for m in 0..band {
+        a[..=2 * BAND].copy_from_slice(&matrix[row * (2 * BAND + 1)..][..=2 * BAND]);
+        for j in 0..BAND {
+            for m in 0..BAND {
                 a[j + 1 + m] -= a[j] * upper[j][m];
             }
         }
-        let (scale, at) = (a[band].recip(), row * (band + 1));
-        upper.copy_within(1..band, 0);
+        let (scale, at) = (a[BAND].recip(), row * (BAND + 1));
+        upper.copy_within(1..BAND, 0);
         (forward[at], backward[at]) = (scale, 1.0);
-        for m in 0..band {
-            upper[band - 1][m] = a[band + 1 + m] * scale;
-            forward[at + 1 + m] = a[band - 1 - m] * scale;
-            backward[at + 1 + m] = upper[band - 1][m];
+        for m in 0..BAND {
+            upper[BAND - 1][m] = a[BAND + 1 + m] * scale;
+            forward[at + 1 + m] = a[BAND - 1 - m] * scale;
+            backward[at + 1 + m] = upper[BAND - 1][m];
         }
     }
 }
