@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse as sp
+from checks import refused
 
 
 def banded(shape, offsets, rng=None):
@@ -196,6 +197,22 @@ def test_renumbering_is_invisible(session, rng, edge, side):
     session.upload("data", a.data)
     problem = session.request("POST", "update-values", {"matrix": "A", "data": "data"}).json
     assert (problem["row"], problem["column"]) == (777, a.indices[a.indptr[777]])
+
+
+@pytest.mark.parametrize("side", [sp.tril, sp.triu])
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_the_first_asymmetry_is_named_in_the_users_numbering(session, rng, side, is_stored):
+    """The odd entries lie on one side of the diagonal, and may have no mirror image."""
+    a = sp.csr_array(symmetrised(shuffled_grid(rng, 257)))
+    places = a if is_stored else sp.random_array(a.shape, density=1e-7, rng=rng)
+    odd = side(places, -1 if side is sp.tril else 1, "coo")
+    odd.data = np.where(np.arange(odd.nnz) % (odd.nnz // 9) == 5, 3.0, 0)
+    a = sp.csr_array(a + odd)
+    assert session.upload_matrix("A", a)["entry"]["details"]["reordered"]
+    session.upload("b", np.ones(a.shape[0]))
+    row, column = min(np.transpose((a != a.T).multiply(a).nonzero()).tolist())
+    with refused("not_symmetric", f"({row}, {column})"):
+        session.post("solve", matrix="A", b="b", method="cg")
 
 
 def test_the_same_matrix_gives_the_same_bits(session, rng):

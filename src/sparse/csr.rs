@@ -76,14 +76,14 @@ impl<T: Pod> Csr<T> {
     }
 
     /// The positions of a row's entries, on the CPU device.
-    #[inline]
+    #[inline(always)]
     pub fn range(&self, i: usize) -> Range<usize> {
         let starts = self.starts.host();
         starts[i] as usize..starts[i + 1] as usize
     }
 
     /// A row's columns and values, on the CPU device.
-    #[inline]
+    #[inline(always)]
     pub fn row(&self, i: usize) -> (&[u32], &[T]) {
         let range = self.range(i);
         let columns = &self.columns.host()[range.clone()];

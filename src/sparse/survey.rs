@@ -7,6 +7,7 @@ use crate::device::{Arg, Buffer, Call, Launch, Span};
 use crate::error::Result;
 use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// An entry and its mirror image count as equal if they differ by at most this much of the largest
 /// entry in each of their rows. Their own size is no measure, as both may be left from cancelling.
@@ -57,6 +58,7 @@ struct Tally {
 }
 
 impl Tally {
+    #[inline(always)]
     fn merged(self, other: Self) -> Self {
         let [ours, theirs] = [self, other].map(bytemuck::cast::<Self, [u64; 10]>);
         let maxima: [u64; 10] = std::array::from_fn(|field| ours[field].max(theirs[field]));
@@ -166,23 +168,50 @@ impl Survey {
             }
         });
         let of_rows = of_rows.reduce(Tally::default, Tally::merged);
-        let maxima = self.row_maxima.host();
-        let rows = (0..if self.square { csr.rows } else { 0 }).into_par_iter();
-        let of_mirrors = rows.with_min_len(CPU_GRAIN).map(|i| {
-            let ((columns, values), mut tally) = (csr.row(i), Tally::default());
+        if !self.square || is_own_transpose(csr) {
+            return of_rows;
+        }
+        let (maxima, first) = (self.row_maxima.host(), AtomicU64::new(0));
+        // A row that comes after a known asymmetry has nothing to add.
+        let rows = (0..csr.rows).into_par_iter().with_min_len(CPU_GRAIN);
+        let rows = rows.filter(|&i| users(i) <= !first.load(Relaxed) >> 32);
+        let inexact = rows.map(|i| {
+            let ((columns, values), mut inexact) = (csr.row(i), false);
             for (j, &value) in columns.iter().map(|&j| j as usize).zip(values) {
-                let (columns, values) = csr.row(j);
-                let mirror = (columns.binary_search(&(i as u32))).map_or(0.0, |at| values[at]);
-                let gap = (value - mirror).abs();
-                tally.inexact |= u64::from(gap != 0.0);
+                let gap = (value - entry(csr, j, i).unwrap_or(0.0)).abs();
+                inexact |= gap != 0.0;
                 if gap != 0.0 && gap > SYMMETRY_TOLERANCE * maxima[i].min(maxima[j]) {
-                    tally.first_asymmetry = tally.first_asymmetry.max(inverted_place(i, j));
+                    first.fetch_max(inverted_place(i, j), Relaxed);
                 }
             }
-            tally
+            inexact
         });
-        of_rows.merged(of_mirrors.reduce(Tally::default, Tally::merged))
+        Tally {
+            inexact: inexact.reduce(|| false, |a, b| a | b).into(),
+            first_asymmetry: first.into_inner(),
+            ..of_rows
+        }
     }
+}
+
+#[inline(always)]
+fn entry(csr: &Csr<f64>, i: usize, j: usize) -> Option<f64> {
+    let (columns, values) = csr.row(i);
+    columns.binary_search(&(j as u32)).ok().map(|at| values[at])
+}
+
+/// Half the searches prove it: each entry above the diagonal has its twin, and no more lie below.
+fn is_own_transpose(csr: &Csr<f64>) -> bool {
+    let rows = (0..csr.rows).into_par_iter().with_min_len(CPU_GRAIN);
+    let surpluses = rows.map(|i| {
+        let (columns, values) = csr.row(i);
+        let below = columns.partition_point(|&j| (j as usize) < i);
+        let past = below + usize::from(columns.get(below) == Some(&(i as u32)));
+        let mut above = columns[past..].iter().zip(&values[past..]);
+        (above.all(|(&j, &value)| entry(csr, j as usize, i) == Some(value)))
+            .then_some(below as i64 - (columns.len() - past) as i64)
+    });
+    surpluses.try_reduce(|| 0, |a, b| Some(a + b)) == Some(0)
 }
 
 fn place(inverted: u64, index_base: usize) -> Option<[usize; 2]> {

@@ -6,7 +6,6 @@ use crate::dtype::Real;
 use crate::error::Result;
 use crate::sparse::Csr;
 use bytemuck::{Pod, Zeroable};
-use std::collections::HashSet;
 
 /// The size of a `SmallSet` in `kernels/sparse_layout.cu`, in units of 8 bytes.
 pub const SMALL_SET_WORDS: usize = 1 + 512 / 2 + 512;
@@ -78,20 +77,23 @@ impl Outline {
     }
 
     fn on_cpu<T: Real>(csr: &Csr<T>) -> Self {
-        let (mut offsets, mut before) = (HashSet::new(), &[][..]);
+        let (mut offsets, mut before) = (Vec::new(), &[][..]);
         let few = (0..csr.rows).all(|i| {
             let columns = csr.row(i).0;
             let repeats = is_shifted(std::mem::replace(&mut before, columns), columns);
             repeats
                 || columns.iter().all(|&j| {
-                    offsets.insert(j as i32 - i as i32);
+                    let offset = j as i32 - i as i32;
+                    if let Err(place) = offsets.binary_search(&offset) {
+                        offsets.insert(place, offset);
+                    }
                     offsets.len() <= MOST_DIAGONALS
                 })
         });
         Self {
             longest_row: (0..csr.rows).map(|i| csr.range(i).len()).max().unwrap_or(0),
             slice_steps: 0,
-            offsets: few.then(|| offsets.into_iter().collect()),
+            offsets: few.then_some(offsets),
         }
     }
 }
