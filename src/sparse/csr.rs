@@ -89,4 +89,11 @@ impl<T: Pod> Csr<T> {
         let columns = &self.columns.host()[range.clone()];
         (columns, &self.values.host()[range])
     }
+
+    /// The entry stored at a place, on the CPU device. The row's columns must ascend.
+    #[inline(always)]
+    pub fn entry(&self, i: usize, j: usize) -> Option<T> {
+        let (columns, values) = self.row(i);
+        columns.binary_search(&(j as u32)).ok().map(|at| values[at])
+    }
 }

@@ -178,7 +178,7 @@ impl Survey {
         let inexact = rows.map(|i| {
             let ((columns, values), mut inexact) = (csr.row(i), false);
             for (j, &value) in columns.iter().map(|&j| j as usize).zip(values) {
-                let gap = (value - entry(csr, j, i).unwrap_or(0.0)).abs();
+                let gap = (value - csr.entry(j, i).unwrap_or(0.0)).abs();
                 inexact |= gap != 0.0;
                 if gap != 0.0 && gap > SYMMETRY_TOLERANCE * maxima[i].min(maxima[j]) {
                     first.fetch_max(inverted_place(i, j), Relaxed);
@@ -194,12 +194,6 @@ impl Survey {
     }
 }
 
-#[inline(always)]
-fn entry(csr: &Csr<f64>, i: usize, j: usize) -> Option<f64> {
-    let (columns, values) = csr.row(i);
-    columns.binary_search(&(j as u32)).ok().map(|at| values[at])
-}
-
 /// Half the searches prove it: each entry above the diagonal has its twin, and no more lie below.
 fn is_own_transpose(csr: &Csr<f64>) -> bool {
     let rows = (0..csr.rows).into_par_iter().with_min_len(CPU_GRAIN);
@@ -208,7 +202,7 @@ fn is_own_transpose(csr: &Csr<f64>) -> bool {
         let below = columns.partition_point(|&j| (j as usize) < i);
         let past = below + usize::from(columns.get(below) == Some(&(i as u32)));
         let mut above = columns[past..].iter().zip(&values[past..]);
-        (above.all(|(&j, &value)| entry(csr, j as usize, i) == Some(value)))
+        (above.all(|(&j, &value)| csr.entry(j as usize, i) == Some(value)))
             .then_some(below as i64 - (columns.len() - past) as i64)
     });
     surpluses.try_reduce(|| 0, |a, b| Some(a + b)) == Some(0)

@@ -44,7 +44,7 @@ impl Inverses for Cpu {
             for (row, &(j, _)) in local.iter_mut().zip(&*chosen) {
                 for (entry, &(k, _)) in row.iter_mut().zip(&*chosen) {
                     let (j, k) = if transposed { (k, j) } else { (j, k) };
-                    *entry = rows.entry(j, k).into();
+                    *entry = a.entry(j, k).map_or(0.0, f64::from);
                 }
             }
             push_solution(local, chosen, piece);

@@ -117,14 +117,6 @@ impl<'a, T: Pod> Rows<'a, T> {
         let entries = self.columns[range.clone()].iter().zip(&self.values[range]);
         entries.map(|(&j, &value)| (j as usize, value))
     }
-
-    /// Columns must ascend.
-    #[inline]
-    pub fn entry(&self, i: usize, j: usize) -> T {
-        let range = self.range(i);
-        let found = self.columns[range.clone()].binary_search(&(j as u32));
-        found.map_or(T::zeroed(), |at| self.values[range.start + at])
-    }
 }
 
 const SLOT_BITS: u32 = 14;

@@ -40,8 +40,7 @@ impl Scaling for Cpu {
     }
 
     fn weigh(&self, call: &Call, a: &Csr<f64>, mass: Mass) -> Result<Weights> {
-        let rows = Rows::of(a);
-        let diagonal = tabulate(call, a.rows, |i| rows.entry(i, i))?;
+        let diagonal = tabulate(call, a.rows, |i| a.entry(i, i).unwrap_or(0.0))?;
         let diagonal = diagonal.host();
         let mass = tabulate(call, a.rows, |i| match mass {
             Mass::Diagonal(stand_in) if diagonal[i] == 0.0 => stand_in,
