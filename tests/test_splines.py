@@ -89,7 +89,7 @@ def test_random_fits(session, seed):
 
 @pytest.mark.parametrize("boundary", ["not-a-knot", "natural", "periodic"])
 @pytest.mark.parametrize(("degree", "spread"), [(2, 1), (2, 4), (3, 0), (3, 3), (5, 1), (7, 0.5)])
-@pytest.mark.parametrize("count", [333, 1500])
+@pytest.mark.parametrize("count", [333, 1500, 8200])
 def test_long_axes(session, rng, count, degree, boundary, spread):
     """They are cut into segments, each of which must forget where it began."""
     axis = np.cumsum(np.exp(rng.uniform(-spread, spread, count)))

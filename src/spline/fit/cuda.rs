@@ -43,6 +43,11 @@ impl Steps for Cuda {
             .max(1)
     }
 
+    fn factor_count(&self, plan: &AxisPlan) -> usize {
+        let matrix = plan.rows as usize * (2 * plan.band + plan.band.signum()) as usize;
+        2 * plan.sweep_len() + matrix
+    }
+
     fn prepare(&self, call: &Call, _: &[Dense<f64>], into: &mut Prepared) -> Result<()> {
         let (rank, mut plans) = (into.plans.len(), ByValue([AxisPlan::zeroed(); MOST_AXES]));
         plans.0[..rank].copy_from_slice(&into.plans);

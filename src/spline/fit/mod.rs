@@ -92,6 +92,8 @@ trait Steps {
     fn sweeps_both_ways(&self, rows: i32, dtype: DType) -> bool;
     /// Into how many pieces a sweep cuts each line.
     fn segments(&self, lines: usize, rows: i32) -> i32;
+    /// The numbers that an axis needs: the forward sweep's factors, the backward sweep's, and scratch.
+    fn factor_count(&self, plan: &AxisPlan) -> usize;
     /// Fills all of `into`'s buffers. A faulty axis gets its `fault`, and nonsense.
     fn prepare(&self, call: &Call, sources: &[Dense<f64>], into: &mut Prepared) -> Result<()>;
     /// Notes in the axis' facts if a solve gives anything that is not finite.
@@ -132,7 +134,7 @@ impl Prepared {
             (plan.first_knot, plan.first_bucket, plan.first_factor) = (knots, buckets, factors);
             knots += plan.knot_count();
             buckets += plan.buckets as usize + 1;
-            factors += plan.factor_count();
+            factors += steps(call).factor_count(plan);
         }
         let mut prepared = Self {
             knots: call.alloc(knots)?,

@@ -242,11 +242,6 @@ impl AxisPlan {
         self.rows as usize * (self.band + self.band.signum()) as usize
     }
 
-    /// The forward sweep's factors, the backward sweep's, and the matrix.
-    pub fn factor_count(&self) -> usize {
-        2 * self.sweep_len() + self.rows as usize * (2 * self.band + self.band.signum()) as usize
-    }
-
     pub fn has_seam(&self) -> bool {
         self.periodic != 0 && self.period == 0.0
     }

@@ -29,14 +29,18 @@ impl Steps for Cpu {
         1
     }
 
+    fn factor_count(&self, plan: &AxisPlan) -> usize {
+        2 * plan.sweep_len()
+    }
+
     fn prepare(&self, call: &Call, sources: &[Dense<f64>], into: &mut Prepared) -> Result<()> {
         for (axis, (plan, source)) in into.plans.iter().zip(sources).enumerate() {
             call.checkpoint()?;
             let given = source.span().host();
-            into.facts.host_mut()[axis] = Nodes { plan, given }.prepare(
+            into.facts.host_mut()[axis] = Nodes::new(plan, given).prepare(
                 &mut into.knots.host_mut()[plan.first_knot..][..plan.knot_count()],
                 &mut into.buckets.host_mut()[plan.first_bucket..][..=plan.buckets as usize],
-                &mut into.factors.host_mut()[plan.first_factor..][..plan.factor_count()],
+                &mut into.factors.host_mut()[plan.first_factor..][..self.factor_count(plan)],
             );
         }
         Ok(())
@@ -185,7 +189,10 @@ impl Pass<'_> {
         let (mut earlier, mut is_finite) = ([[0.0; BAND]; LINES], true);
         for step in -(self.facts.reach as i32)..sweep.target_length {
             let position = start + step * sweep.direction;
-            let row = (position - sweep.shift).rem_euclid(self.plan.rows);
+            let row = match position - sweep.shift {
+                row if (0..self.plan.rows).contains(&row) => row,
+                beyond => beyond.rem_euclid(self.plan.rows),
+            };
             let from = self.source_of(row).map(|at| &source[at * sweep.inner..]);
             let (scale, factors) = match BAND {
                 0 => (1.0, [0.0; BAND]),

@@ -6,19 +6,29 @@ use crate::spline::fit::plan::{AxisFacts, AxisPlan, breaks};
 use bytemuck::Zeroable;
 use rayon::prelude::*;
 
-pub(super) const MOST_BAND: usize = MOST_DEGREE - 1;
+const MOST_BAND: usize = MOST_DEGREE - 1;
 /// Rows for each diagonal, after which elimination has forgotten where it began.
 const FACTOR_WARM_UP: i32 = 64;
 const MOST_REACH: u32 = 1 << 14;
 /// The fewest rows that are worth another thread.
-const TASK: usize = 1 << 12;
+const TASK: usize = 1 << 13;
 
 pub(super) struct Nodes<'a> {
-    pub plan: &'a AxisPlan,
-    pub given: &'a [f64],
+    plan: &'a AxisPlan,
+    given: &'a [f64],
+    descends: bool,
 }
 
-impl Nodes<'_> {
+impl<'a> Nodes<'a> {
+    pub fn new(plan: &'a AxisPlan, given: &'a [f64]) -> Self {
+        let descends = plan.breaks != breaks::GIVEN && matches!(given, [a, b, ..] if b < a);
+        Self {
+            plan,
+            given,
+            descends,
+        }
+    }
+
     pub fn prepare(
         &self,
         knots: &mut [f64],
@@ -26,7 +36,7 @@ impl Nodes<'_> {
         factors: &mut [f64],
     ) -> AxisFacts {
         let (plan, mut facts) = (self.plan, AxisFacts::zeroed());
-        facts.descends = self.descends().into();
+        facts.descends = self.descends.into();
         let nodes = (0..plan.nodes + 1).into_par_iter().with_min_len(TASK);
         facts.fault = nodes.find_first(|&i| self.is_faulty(i)).unwrap_or(-1) as u32;
         if facts.fault != u32::MAX {
@@ -36,16 +46,21 @@ impl Nodes<'_> {
             .for_each(|(i, knot)| *knot = self.knot(i as i32));
         index(plan, knots, buckets, &mut facts);
         if plan.band > 0 {
-            let (forward, rest) = factors.split_at_mut(plan.sweep_len());
-            let (backward, matrix) = rest.split_at_mut(plan.sweep_len());
-            let rows = matrix.par_chunks_mut(2 * plan.band as usize + 1);
-            (rows.with_min_len(TASK).enumerate())
-                .for_each(|(row, entries)| self.collocate(knots, row as i32, entries));
-            match plan.band {
-                2 => factor::<2>(plan, matrix, forward, backward),
-                4 => factor::<4>(plan, matrix, forward, backward),
-                _ => factor::<MOST_BAND>(plan, matrix, forward, backward),
-            }
+            let (forward, backward) = factors.split_at_mut(plan.sweep_len());
+            let factor = match plan.degree {
+                2 => Self::factor::<2, 2>,
+                3 => Self::factor::<3, 2>,
+                4 => Self::factor::<4, 4>,
+                5 => Self::factor::<5, 4>,
+                6 => Self::factor::<6, 6>,
+                _ => Self::factor::<7, 6>,
+            };
+            let len = TASK * (plan.band as usize + 1);
+            let segments = forward
+                .par_chunks_mut(len)
+                .zip(backward.par_chunks_mut(len));
+            (segments.enumerate())
+                .for_each(|(i, into)| factor(self, knots, (i * TASK) as i32, into));
             if plan.periodic != 0 {
                 let last_row = plan.coefficients - 1 - plan.degree / 2;
                 facts.reach = reach(plan, forward, 0, 1).max(reach(plan, backward, last_row, -1));
@@ -55,23 +70,22 @@ impl Nodes<'_> {
         facts
     }
 
-    fn descends(&self) -> bool {
-        self.plan.breaks != breaks::GIVEN && matches!(self.given, [a, b, ..] if b < a)
-    }
-
     fn last_node(&self) -> i32 {
         self.plan.nodes - i32::from(self.plan.period == 0.0)
     }
 
     /// In ascending order, with one more a period after the first.
+    #[inline(always)]
     fn node(&self, i: i32) -> f64 {
-        match i == self.plan.nodes {
-            true => self.node(0) + self.plan.period,
-            false if self.descends() => self.given[(self.plan.nodes - 1 - i) as usize],
-            false => self.given[i as usize],
+        let nodes = self.plan.nodes;
+        let ascending = |i| self.given[if self.descends { nodes - 1 - i } else { i } as usize];
+        match i == nodes {
+            true => ascending(0) + self.plan.period,
+            false => ascending(i),
         }
     }
 
+    #[inline(always)]
     fn is_faulty(&self, i: i32) -> bool {
         if i == self.plan.nodes {
             return self.plan.period != 0.0 && self.node(i) <= self.node(i - 1);
@@ -79,7 +93,7 @@ impl Nodes<'_> {
         let (x, before) = (self.given[i as usize], self.given[i.max(1) as usize - 1]);
         let in_order = match self.plan.breaks {
             breaks::GIVEN => x >= before,
-            _ if self.descends() => x < before,
+            _ if self.descends => x < before,
             _ => x > before,
         };
         !x.is_finite() || i > 0 && !in_order
@@ -119,25 +133,60 @@ impl Nodes<'_> {
     }
 
     /// A row holds the spline to a node's value, or one of its derivatives to 0 at an end.
-    fn collocate(&self, knots: &[f64], row: i32, entries: &mut [f64]) {
-        let (plan, k) = (self.plan, self.plan.degree);
+    #[inline(always)]
+    fn collocate<const DEGREE: usize>(&self, knots: &[f64], row: i32, entries: &mut [f64]) {
+        let (plan, k) = (self.plan, DEGREE as i32);
         let at = (row - plan.conditions).clamp(0, self.last_node());
-        let order = match row.min(plan.rows - 1 - row) {
-            from_end if (1..=plan.conditions).contains(&from_end) => {
-                plan.first_order + (from_end - 1) * plan.order_step
-            }
-            _ => 0,
-        };
         let cell = (at - plan.skipped).clamp(0, plan.coefficients - k - 1);
-        let around = StoredKnots::new(knots, k as usize, cell as usize, self.node(at));
-        let weights = around.basis(k as usize, order as usize);
-        let scale = match order {
-            0 => 1.0,
-            _ => weights.iter().fold(0.0, |largest, w| w.abs().max(largest)),
+        let around = StoredKnots::new(knots, DEGREE, cell as usize, self.node(at));
+        let weights = match row.min(plan.rows - 1 - row) {
+            from_end if (1..=plan.conditions).contains(&from_end) => {
+                let order = plan.first_order + (from_end - 1) * plan.order_step;
+                let weights = around.basis(DEGREE, order as usize);
+                let largest = weights.iter().fold(0.0, |largest, w| w.abs().max(largest));
+                weights.map(|weight| weight / largest)
+            }
+            _ => around.basis(DEGREE, 0),
         };
         let first = cell - row - plan.periodic * (k / 2);
         for (offset, entry) in (-plan.band..).zip(entries) {
-            *entry = (weights.get((offset - first) as usize)).map_or(0.0, |weight| weight / scale);
+            *entry = *weights.get((offset - first) as usize).unwrap_or(&0.0);
+        }
+    }
+
+    /// Crout's elimination of the rows from `start` on. It forgets where it began, so it begins a
+    /// little earlier, and on a periodic axis it goes round to get there. Each sweep gets, for each
+    /// row, a scale and the factors of earlier results.
+    fn factor<const DEGREE: usize, const BAND: usize>(
+        &self,
+        knots: &[f64],
+        start: i32,
+        (forward, backward): (&mut [f64], &mut [f64]),
+    ) {
+        let (plan, mut upper) = (self.plan, [[0.0; BAND]; BAND]);
+        let early = match FACTOR_WARM_UP * plan.band {
+            rows if plan.periodic != 0 => rows,
+            rows => rows.min(start),
+        };
+        let mut row = (start - early).rem_euclid(plan.rows);
+        for step in -early..(forward.len() / (BAND + 1)) as i32 {
+            let mut a = [0.0; 2 * MOST_BAND + 1];
+            self.collocate::<DEGREE>(knots, row, &mut a[..=2 * BAND]);
+            for j in 0..BAND {
+                for m in 0..BAND {
+                    a[j + 1 + m] -= a[j] * upper[j][m];
+                }
+            }
+            // The first row that is kept overwrites those of the warm-up.
+            let (scale, at) = (a[BAND].recip(), step.max(0) as usize * (BAND + 1));
+            upper.copy_within(1..BAND, 0);
+            (forward[at], backward[at]) = (scale, 1.0);
+            for m in 0..BAND {
+                upper[BAND - 1][m] = a[BAND + 1 + m] * scale;
+                forward[at + 1 + m] = a[BAND - 1 - m] * scale;
+                backward[at + 1 + m] = upper[BAND - 1][m];
+            }
+            row = if row + 1 == plan.rows { 0 } else { row + 1 };
         }
     }
 }
@@ -164,39 +213,14 @@ fn index(plan: &AxisPlan, knots: &[f64], buckets: &mut [u32], facts: &mut AxisFa
         f64::from(plan.buckets) / (high - low),
         plan.buckets as usize,
     );
-    let mut cell = 0;
-    for (bucket, first) in buckets.iter_mut().enumerate() {
-        let is_earlier = |&&knot: &&f64| bucket_of(knot, low, per_unit, count) < bucket;
-        cell += inner[cell..].iter().take_while(is_earlier).count();
-        *first = cell as u32;
-    }
-}
-
-/// Crout's elimination. Each sweep gets, for each row, a scale and the factors of earlier results.
-fn factor<const BAND: usize>(
-    plan: &AxisPlan,
-    matrix: &[f64],
-    forward: &mut [f64],
-    backward: &mut [f64],
-) {
-    let mut upper = [[0.0; BAND]; BAND];
-    for row in -plan.periodic * FACTOR_WARM_UP * plan.band..plan.rows {
-        let (row, mut a) = (row.rem_euclid(plan.rows) as usize, [0.0; 2 * MOST_BAND + 1]);
-        a[..=2 * BAND].copy_from_slice(&matrix[row * (2 * BAND + 1)..][..=2 * BAND]);
-        for j in 0..BAND {
-            for m in 0..BAND {
-                a[j + 1 + m] -= a[j] * upper[j][m];
-            }
+    let bucket = |knot: f64| bucket_of(knot, low, per_unit, count);
+    (buckets.par_chunks_mut(TASK).enumerate()).for_each(|(task, firsts)| {
+        let mut cell = inner.partition_point(|&knot| bucket(knot) < task * TASK);
+        for (own, first) in (task * TASK..).zip(firsts) {
+            cell += (inner[cell..].iter().take_while(|&&knot| bucket(knot) < own)).count();
+            *first = cell as u32;
         }
-        let (scale, at) = (a[BAND].recip(), row * (BAND + 1));
-        upper.copy_within(1..BAND, 0);
-        (forward[at], backward[at]) = (scale, 1.0);
-        for m in 0..BAND {
-            upper[BAND - 1][m] = a[BAND + 1 + m] * scale;
-            forward[at + 1 + m] = a[BAND - 1 - m] * scale;
-            backward[at + 1 + m] = upper[BAND - 1][m];
-        }
-    }
+    });
 }
 
 /// How many steps of a periodic sweep before `start` still bear on the state with which it starts.
