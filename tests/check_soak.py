@@ -11,7 +11,8 @@ import sys
 import time
 import traceback
 from collections import Counter
-from urllib.parse import urlencode
+from http.client import HTTPConnection
+from urllib.parse import urlencode, urlsplit
 
 import numpy as np
 import scipy.sparse as sp
@@ -26,6 +27,7 @@ from harness import Client, Server, from_npy, npy
 MIB = 1 << 20
 # Kernels, pinned blocks and threads' stacks stay once they have been used.
 KEPT_BYTES = {"cpu": 128 * MIB, "cuda": 3072 * MIB}
+MOST_LANES = 32
 SETTLING_SECONDS = 30
 LONGEST_TASK_SECONDS = 120
 PRECONDITIONERS = ["auto", "jacobi", "block-jacobi", "fsai", "amg"]
@@ -233,9 +235,24 @@ def soak(server, options):
     return done
 
 
+def descriptors(server):
+    return len(os.listdir(f"/proc/{server.process.pid}/fd"))
+
+
 def holdings(server):
-    held = reserved(server), calls(server), server.get("v1/info")["sessions"]
-    return *held, len(os.listdir(f"/proc/{server.process.pid}/fd"))
+    return reserved(server), calls(server), server.get("v1/info")["sessions"], descriptors(server)
+
+
+def start_all_lanes(server):
+    """A connection's thread keeps its descriptors for the next, so the first level has them."""
+    connections = [HTTPConnection(urlsplit(server.url).netloc) for _ in range(MOST_LANES)]
+    for connection in connections:
+        connection.request("GET", "/v1/info")
+        connection.getresponse().read()
+    settled = descriptors(server) - len(connections)
+    for connection in connections:
+        connection.close()
+    eventually(lambda: descriptors(server) == settled)
 
 
 def main():
@@ -245,6 +262,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     with Server("--log", "warn") as server:
+        start_all_lanes(server)
         before, resident = holdings(server), resident_bytes(server)
         try:
             done = soak(server, options)
