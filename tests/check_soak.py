@@ -11,8 +11,7 @@ import sys
 import time
 import traceback
 from collections import Counter
-from http.client import HTTPConnection
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 import numpy as np
 import scipy.sparse as sp
@@ -20,7 +19,7 @@ from checks import eventually
 from gauges import calls, peak_resident_bytes, reserved, resident_bytes
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import laplacian, market, written
-from wire import begin, reset
+from wire import answer, begin, reset
 
 from harness import Client, Server, from_npy, npy
 
@@ -245,10 +244,9 @@ def holdings(server):
 
 def start_all_lanes(server):
     """A connection's thread keeps its descriptors for the next, so the first level has them."""
-    connections = [HTTPConnection(urlsplit(server.url).netloc) for _ in range(MOST_LANES)]
+    connections = [begin(server, "GET", "v1/info") for _ in range(MOST_LANES)]
     for connection in connections:
-        connection.request("GET", "/v1/info")
-        connection.getresponse().read()
+        answer(connection).ok()
     settled = descriptors(server) - len(connections)
     for connection in connections:
         connection.close()
